@@ -1,5 +1,6 @@
 """How every command runs: logs on standard error, and one message for a user's mistake."""
 
+import argparse
 import atexit
 import gc
 import logging
@@ -8,6 +9,16 @@ import sys
 from collections.abc import Callable
 
 from data_pipelines.errors import UserError
+
+
+def command_parser(module: str, summary: str, overrides: bool = False) -> argparse.ArgumentParser:
+    """With `overrides`, `parse_known_args` leaves the `--config.NAME=VALUE` flags over."""
+    return argparse.ArgumentParser(
+        f"python -m {module}",
+        description=summary,
+        epilog="--config.NAME=VALUE changes NAME in each config used." if overrides else None,
+        allow_abbrev=not overrides,
+    )
 
 
 def run_command(main: Callable[[], None]) -> None:

@@ -1,3 +1,6 @@
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,8 +24,10 @@ def normal(*shape):
 @pytest.mark.parametrize(
     ("size", "stride", "padding"), [(1, 2, 0), (3, 1, 1), (3, 2, 1), (4, 4, 0), (7, 2, 3)]
 )
-def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding):
-    x, kernel, bias = normal(2, 8, 12, 3), normal(size, size, 3, 5), normal(5)
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 5), (8, 2)])
+def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding, inputs, outputs):
+    x, bias = normal(2, 8, 12, inputs), normal(outputs)
+    kernel = normal(size, size, inputs, outputs)
     token = TARGET_PLATFORM.set(platform)
     ours = convolve(jnp.asarray(x), kernel, bias, stride)
     TARGET_PLATFORM.reset(token)
@@ -31,20 +36,38 @@ def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-@pytest.mark.parametrize("sample", [deformable.sample_by_gather, deformable.sample_by_matrix])
-def test_deformable_sampling_and_its_gradients_are_grid_samples(sample):
-    inputs = normal(2, 5, 7, 3), 2 + 3 * normal(2, 40), 3 + 3 * normal(2, 40), normal(2, 40)
-    cotangent = normal(2, 40, 3)
-    ours, backward = jax.vjp(jax.jit(sample), *inputs)
+@pytest.mark.parametrize(
+    "form", [deformable.by_matrix, *(partial(deformable.by_gather, turns=n) for n in (1, 9))]
+)
+def test_each_deformable_form_and_its_gradients_follow_grid_sample(form):
+    places = 2 + 3 * normal(2, 6, 9), 3 + 3 * normal(2, 6, 9)
+    inputs = normal(2, 5, 7, 3), *places, normal(2, 6, 9), normal(27, 4)
+    cotangent = normal(2, 6, 4)
+    ours, backward = jax.vjp(jax.jit(form), *inputs)
 
-    x, ys, xs, gains = tensors = [torch.tensor(array, requires_grad=True) for array in inputs]
-    grid = torch.stack([xs / 3 - 1, ys / 2 - 1], -1)[:, None]
+    x, ys, xs, gains, kernel = tensors = [torch.tensor(a, requires_grad=True) for a in inputs]
+    grid = torch.stack([xs / 3 - 1, ys / 2 - 1], -1)
     sampled = torch.nn.functional.grid_sample(x.permute(0, 3, 1, 2), grid, align_corners=True)
-    theirs = sampled[:, :, 0].transpose(1, 2) * gains[..., None]
+    theirs = (sampled.permute(0, 2, 3, 1) * gains[..., None]).flatten(2) @ kernel
     theirs.backward(torch.tensor(cotangent))
     np.testing.assert_allclose(ours, theirs.detach(), atol=1e-5)
     for gradient, tensor in zip(backward(cotangent), tensors, strict=True):
         np.testing.assert_allclose(gradient, tensor.grad, atol=1e-4)
+
+
+@pytest.mark.parametrize("spec", ["bni,bno->bio", "bni,bno->boi", "bin,bno->bio"])
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 5), (5, 3), (4, 4)])
+def test_a_bfloat16_product_and_its_gradients_are_einsums(spec, inputs, outputs):
+    sizes = {"b": 2, "n": 130, "i": inputs, "o": outputs}
+    a, b, cotangent = (  # small whole numbers, which bfloat16 holds exactly
+        rng.integers(-2, 3, [sizes[axis] for axis in axes]).astype(np.float32)
+        for axes in re.findall(r"\w+", spec)
+    )
+    ours, our_backward = jax.vjp(jax.jit(partial(product, spec)), a.astype(jnp.bfloat16), b)
+    exact, exact_backward = jax.vjp(partial(jnp.einsum, spec), a, b)
+    np.testing.assert_array_equal(ours, exact)
+    for gradient, wanted in zip(our_backward(cotangent), exact_backward(cotangent), strict=True):
+        np.testing.assert_array_equal(gradient.astype(np.float32), wanted)
 
 
 def test_a_bfloat16_product_keeps_float32_weights_and_gradients():

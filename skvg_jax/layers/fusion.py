@@ -12,6 +12,7 @@ from skvg_jax.layers.norms import LayerNorm
 
 ImageFeatures = Float[Array, "batch positions image_width"]
 TextFeatures = Float[Array, "batch tokens text_width"]
+Scores = Float[Array, "batch positions heads*tokens"]
 
 
 class Fusion(nnx.Module):
@@ -53,51 +54,54 @@ class Fusion(nnx.Module):
     ) -> tuple[ImageFeatures, TextFeatures]:
         image, text = self.image_norm(image), self.text_norm(text)  # residuals start from these
         scores = self._scores(image, text)
-        over_tokens = jax.nn.softmax(scores + jnp.where(mask, 0, MASKED)[:, None, :, None], axis=2)
-        over_positions = jax.nn.softmax(scores, axis=3)
-        to_image = self._read_text(mode.dropout(over_tokens, self.dropout), text)
-        to_text = self._read_image(mode.dropout(over_positions, self.dropout), image)
+        to_image = self._read_text(scores, text, mask, mode)
+        to_text = self._read_image(scores, image, mode)
         return (
             (image + self.image_gate[...] * to_image).astype(image.dtype),
             (text + self.text_gate[...] * to_text).astype(text.dtype),
         )
 
-    def _scores(
-        self, image: ImageFeatures, text: TextFeatures
-    ) -> Float[Array, "batch heads tokens positions"]:
+    def _scores(self, image: ImageFeatures, text: TextFeatures) -> Scores:
         keys = self._split(self.text_key(text))
         keys *= keys.shape[-1] ** -0.5
         kernel, bias = self._split_weights(self.image_key)
-        probes = product("bthd,chd->bhtc", keys, kernel).astype(image.dtype)
-        offsets = (keys * bias).sum(-1).swapaxes(1, 2)
-        scores = product("bmc,bnc->bmn", _merge(probes), image)
-        return scores.reshape(*offsets.shape, -1) + offsets[..., None]
+        probes = product("bthd,chd->bhtc", keys, kernel).reshape(len(text), -1, len(kernel))
+        offsets = _merge((keys * bias).sum(-1).swapaxes(1, 2))
+        return product("bnc,bmc->bnm", image, probes) + offsets[:, None]
 
     def _read_text(
-        self, weights: Float[Array, "batch heads tokens positions"], text: TextFeatures
+        self, scores: Scores, text: TextFeatures, mask: Bool[Array, "batch tokens"], mode: Mode
     ) -> ImageFeatures:
+        padding = jnp.tile(jnp.where(mask, 0, MASKED), self.heads)
+        weights = jax.nn.softmax(self._split(scores + padding[:, None]))
+        weights = mode.dropout(_merge(weights), self.dropout).astype(text.dtype)
         kernel = self._split(self.image_output.kernel[...].T)
         values = product("bthd,chd->bhtc", self._split(self.text_value(text)), kernel)
-        read = product("bmn,bmc->bnc", _merge(weights).astype(text.dtype), _merge(values))
-        return read + self._split_weights(self.image_output)[1].reshape(-1)
+        read = product("bnm,bmc->bnc", weights, values.reshape(len(text), -1, len(kernel)))
+        return read + _bias(self.image_output)
 
-    def _read_image(
-        self, weights: Float[Array, "batch heads tokens positions"], image: ImageFeatures
-    ) -> TextFeatures:
-        pooled = product("bmn,bnc->bmc", _merge(weights).astype(image.dtype), image)
-        pooled = pooled.reshape(*weights.shape[:3], -1).astype(image.dtype)
+    def _read_image(self, scores: Scores, image: ImageFeatures, mode: Mode) -> TextFeatures:
+        # A softmax over positions, divided after pooling, when there is far less to divide.
+        odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(1, keepdims=True)))
+        kept, total = mode.dropout(odds, self.dropout), odds.sum(1)
+        pooled = product("bnm,bnc->bmc", kept.astype(image.dtype), image) / total[..., None]
+        pooled = pooled.reshape(len(image), self.heads, -1, image.shape[-1]).astype(image.dtype)
+        shares = self._split(kept.sum(1) / total).swapaxes(1, 2)  # not one, under dropout
         kernel, bias = self._split_weights(self.image_value)
-        totals = weights.sum(-1).swapaxes(1, 2)[..., None]  # not one, under dropout
-        values = product("bhtc,chd->bthd", pooled, kernel) + totals * bias
-        return self.text_output(values.reshape(*values.shape[:2], -1).astype(image.dtype))
+        values = product("bhtc,chd->bthd", pooled, kernel) + shares[..., None] * bias
+        return self.text_output(_merge(values).astype(image.dtype))
 
     def _split(self, x: Float[Array, "... width"]) -> Float[Array, "... heads depth"]:
         return x.reshape(*x.shape[:-1], self.heads, -1)
 
     def _split_weights(self, linear: Linear) -> tuple[Array, Array]:
-        assert linear.bias is not None
-        return self._split(linear.kernel[...]), self._split(linear.bias[...])
+        return self._split(linear.kernel[...]), self._split(_bias(linear))
 
 
-def _merge(x: Float[Array, "batch heads tokens n"]) -> Float[Array, "batch heads*tokens n"]:
-    return x.reshape(len(x), -1, x.shape[-1])
+def _bias(linear: Linear) -> Float[Array, " outputs"]:
+    assert linear.bias is not None
+    return linear.bias[...]
+
+
+def _merge(x: Float[Array, "... heads n"]) -> Float[Array, "... heads*n"]:
+    return x.reshape(*x.shape[:-2], -1)

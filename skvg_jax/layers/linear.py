@@ -1,9 +1,11 @@
 """Products, linear maps and convolutions. Weights are float32; the input sets the precision."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -22,23 +24,24 @@ def product(spec: str, a: Array, b: Array) -> Float[Array, "..."]:
     """
     if a.dtype == jnp.float32:
         return jnp.einsum(spec, a, b.astype(a.dtype), precision="highest")
-    if on_cpu():
-        spec, a = _with_summed_axis_last(spec, a)
-    return jnp.einsum(spec, a, b.astype(a.dtype), preferred_element_type=jnp.float32)
+    b = b.astype(a.dtype)
+    a_axes, b_axes, out_axes = spec.replace("->", ",").split(",")
+    if on_cpu() and a_axes[:-1] == b_axes[:-1] and a_axes[-2] not in out_axes:
+        # XLA's bfloat16 CPU kernels need the left operand's summed axis last; otherwise XLA uses
+        # float32, at half the speed. The narrower operand is the cheaper one to transpose.
+        left, right = sorted((a, b), key=lambda operand: operand.shape[-1])
+        y = jnp.matmul(_transposed(left), right, preferred_element_type=jnp.float32)
+        rows = a_axes[-1] if left is a else b_axes[-1]
+        return y if rows == out_axes[-2] else jax.lax.optimization_barrier(y).mT
+    return jnp.einsum(spec, a, b, preferred_element_type=jnp.float32)
 
 
-def _with_summed_axis_last(spec: str, a: Array) -> tuple[str, Array]:
-    """XLA's bfloat16 CPU kernels need it there. Otherwise XLA uses float32, at half the speed."""
-    axes, others = spec.split(",")
-    result = others.partition("->")[2]
-    if axes[-1] not in result or axes[-2] in result:
-        return spec, a
-    # In two steps, because XLA folds a single transpose back into the product.
-    *batch, length, width = a.shape
+def _transposed(x: Float[Array, "*batch length width"]) -> Float[Array, "*batch width length"]:
+    """In two steps, because XLA folds a single transpose back into the product."""
+    *batch, length, width = x.shape
     block = max(size for size in range(1, 65) if length % size == 0)
-    blocks = jax.lax.optimization_barrier(a.reshape(*batch, -1, block, width).swapaxes(-1, -2))
-    swapped = blocks.swapaxes(-2, -3).reshape(*batch, width, length)
-    return f"{axes[:-2]}{axes[-1]}{axes[-2]},{others}", swapped
+    blocks = jax.lax.optimization_barrier(x.reshape(*batch, -1, block, width).mT)
+    return blocks.swapaxes(-2, -3).reshape(*batch, width, length)
 
 
 def _product_forward(spec: str, a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -84,8 +87,11 @@ def convolve(
         patches = x.reshape(batch, height // size, size, width // size, size * channels)
         patches = patches.swapaxes(2, 3).reshape(batch, height // size, width // size, -1)
         return affine(patches, matrix, bias)
-    if on_cpu() and size == 3:
-        return affine(_neighbourhoods(x, stride), matrix, bias)
+    if on_cpu() and size == 3:  # XLA's CPU convolutions have no bfloat16 kernels
+        if stride == 1 and 4 * len(bias) <= x.shape[-1]:  # fewer outputs than inputs to move
+            each_tap = affine(x, jnp.moveaxis(kernel, 2, 0).reshape(x.shape[-1], -1))
+            return sum(_shifted(jnp.split(each_tap, 9, -1)), bias).astype(x.dtype)
+        return affine(jnp.concatenate(_shifted([x] * 9, stride), -1), matrix, bias)
     y = jax.lax.conv_general_dilated(
         x,
         kernel.astype(x.dtype),
@@ -97,16 +103,14 @@ def convolve(
     return y + bias.astype(x.dtype)
 
 
-def _neighbourhoods(
-    x: Float[Array, "batch height width channels"], stride: int
-) -> Float[Array, "batch new_height new_width 9*channels"]:
-    """XLA's CPU convolutions have no bfloat16 kernels, but its matrix products do."""
-    _, height, width, _ = x.shape
-    x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    shifts = [(i, j) for i in range(3) for j in range(3)]
-    return jnp.concatenate(
-        [x[:, i : i + height : stride, j : j + width : stride] for i, j in shifts], -1
-    )
+def _shifted(maps: Sequence[FeatureMap], stride: int = 1) -> list[FeatureMap]:
+    """Nine maps, each as its own tap of a 3x3 kernel sees it."""
+    _, height, width, _ = maps[0].shape
+    padded = (jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]) for x in maps)
+    return [
+        x[:, i : i + height : stride, j : j + width : stride]
+        for x, (i, j) in zip(padded, np.ndindex(3, 3), strict=True)
+    ]
 
 
 class Linear(nnx.Module):

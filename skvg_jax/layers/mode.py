@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, UInt32
 
 T = TypeVar("T")
 
 _GOLDEN_RATIO = 0x9E3779B9
+_KEPT = "kept"
 
 
 class Mode:
@@ -50,10 +52,11 @@ class Mode:
         return jnp.where(self.bernoulli(rate, shape or x.shape), 0, x * (1 / (1 - rate)))
 
     def run(self, block: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        """Calls a block, keeping only its inputs for the backward pass if `remat` is on."""
+        """Calls a block, most of which the backward pass computes again if `remat` is on."""
         if not self.remat:
             return block(*args, **kwargs)
-        return jax.checkpoint(lambda: block(*args, **kwargs))()
+        policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
+        return jax.checkpoint(lambda: block(*args, **kwargs), policy=policy)()
 
     def _next_seeds(self, seeds: UInt32[Array, " images"]) -> UInt32[Array, " images"]:
         self._sites += 1
@@ -61,6 +64,11 @@ class Mode:
 
 
 EVALUATION = Mode()
+
+
+def worth_keeping(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Marks a small but costly result, which `remat` stores."""
+    return checkpoint_name(x, _KEPT)
 
 
 def _mix(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
