@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from data_pipelines.augment import View, augmented_view, plain_view
 from data_pipelines.batch import Batch, Shape, empty_batch
+from data_pipelines.errors import UserError
 from data_pipelines.prepared import PreparedSplit
 from data_pipelines.sampling import Sampler
 from data_pipelines.text import TextEncoder
@@ -42,6 +43,8 @@ class Loader:
         seed: int | None = None,
     ) -> None:
         """With a seed, batches are shuffled and augmented for training."""
+        if not split.scenes:
+            raise UserError(f"No record of the {split.name} split is valid.")
         self.sampler = Sampler(split.scenes, encoder, config, batch_size, seed)
         self._split, self._encoder, self._config = split, encoder, config
 

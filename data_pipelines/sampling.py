@@ -16,7 +16,6 @@ from ml_collections import ConfigDict
 
 from data_pipelines.augment import flip_scene, names_a_side
 from data_pipelines.batch import Shape
-from data_pipelines.errors import UserError, listing
 from data_pipelines.geometry import canvas_for
 from data_pipelines.scenes import Scene, Story
 from data_pipelines.text import TextEncoder
@@ -40,6 +39,8 @@ class Sampler:
     ) -> None:
         """`batch_size` counts queries. With no seed, nothing is shuffled."""
         self._scenes, self.seed = scenes, seed
+        numbers = [number for number, scene in enumerate(scenes) if scene.stories]
+        scenes = [scenes[number] for number in numbers]
         # Slots that the typical scene cannot fill would be wasted work.
         counts = [len(story.queries) for scene in scenes for story in scene.stories]
         self.queries = min(config.queries_per_story, median_high(counts))
@@ -48,10 +49,10 @@ class Sampler:
 
         lengths = _bucket_lengths(_token_lengths(scenes, encoder))
         rows: dict[Shape, list[tuple[int, int]]] = {}
-        for number, scene in enumerate(scenes):
+        for number, scene, room, its_parts in zip(numbers, scenes, lengths, parts, strict=True):
             canvas = canvas_for(scene.size, config)
-            shape = Shape(canvas, self.stories, self.queries, *lengths[number].tolist())
-            count = -(-parts[number] // self.stories)
+            shape = Shape(canvas, self.stories, self.queries, *room.tolist())
+            count = -(-its_parts // self.stories)
             rows.setdefault(shape, []).extend((number, row) for row in range(count))
         self._rows = {shape: np.array(found) for shape, found in rows.items()}
 
@@ -119,17 +120,9 @@ def _round_up(tokens: int) -> int:
 
 def _token_lengths(scenes: Sequence[Scene], encoder: TextEncoder) -> np.ndarray:
     """[scenes, 2]: room for each scene's stories and queries, mirrored or not."""
-    lengths, problems = [], []
-    for scene in scenes:
-        mirrored = flip_scene(scene).stories if names_a_side(scene) else ()
-        try:
-            lengths.append(padded_lengths((*scene.stories, *mirrored), encoder))
-        except UserError as error:
-            records = [query.index for query in scene.queries()]
-            problems.append(f"among records {records} ({scene.image_name}): {error}")
-    if problems:
-        raise UserError(listing("Texts are never cut, and these are too long:", problems))
-    return np.array(lengths)
+    mirrored = (flip_scene(scene).stories if names_a_side(scene) else () for scene in scenes)
+    both = ((*scene.stories, *more) for scene, more in zip(scenes, mirrored, strict=True))
+    return np.array([padded_lengths(stories, encoder) for stories in both])
 
 
 def _bucket_lengths(lengths: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
@@ -9,7 +10,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from data_pipelines.errors import UserError
 from data_pipelines.hub import model_file
-from data_pipelines.limits import text_problem
+from data_pipelines.limits import MOST_TOKENS, text_problem
 from data_pipelines.scenes import Query, Scene, Span, Story
 
 # Values of `Tokens.entities`. Mention k of the head entity is FIRST_MENTION + k.
@@ -59,6 +60,7 @@ class TextEncoder:
         self._reads_links = config.text == "qks"
         vocabulary = tokenizer.get_vocab()
         self._start, self._end = [vocabulary["[CLS]"]], [vocabulary["[SEP]"]]
+        self._count_tokens = lru_cache(8)(lambda text: len(self._encode(text).ids))
         self._query_label, self._story_label, self._stop = (
             self._encode(text).ids for text in ("Query:", "Knowledge:", ".")
         )
@@ -71,6 +73,15 @@ class TextEncoder:
         queries = [self._query(query, knowledge) for query in story.queries]
         apart = self._reads_story and not self._prompt
         return (self._start + knowledge.ids + self._end if apart else []), queries
+
+    def length_problem(self, story: str, query: str) -> str | None:
+        texts = {"story": story if self._reads_story else "", "query": query}
+        problems = (
+            text_problem(kind, text, self._count_tokens(text))
+            for kind, text in texts.items()
+            if len(text.encode()) > MOST_TOKENS[kind]  # a token takes at least a byte
+        )
+        return "; ".join(filter(None, problems)) or None
 
     def _query(self, query: Query, knowledge: "_Encoding") -> Tokens:
         asked = self._encode(query.text)

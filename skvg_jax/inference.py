@@ -15,6 +15,7 @@ from data_pipelines.augment import View, plain_view
 from data_pipelines.batch import Batch, Shape
 from data_pipelines.geometry import canvas_for, resized
 from data_pipelines.loader import Loader, collate
+from data_pipelines.overlong import within_limits
 from data_pipelines.prepared import PreparedSplit
 from data_pipelines.sampling import padded_lengths
 from data_pipelines.scenes import Query, Scene, Story
@@ -93,9 +94,11 @@ class NetworkMethod(Method):
         return answers
 
     def answer_split(self, split: PreparedSplit) -> Iterator[tuple[int, Answer]]:
+        skip_invalid = self._config.data.skip_invalid
+        [split] = within_limits({split.name: split}, self._encoder, skip_invalid).values()
         if not split.scenes:
             return
-        loader = self.loader(split)
+        loader = self._loader(split)
         steps = range(loader.sampler.steps_per_epoch)
         images = -(-loader.sampler.images // self._mesh.size) * self._mesh.size
         quiet = None if is_first_host() else True
@@ -112,7 +115,7 @@ class NetworkMethod(Method):
                 while len(running) > (step < steps[-1]):
                     yield from self._answers(*running.pop(0))
 
-    def loader(self, split: PreparedSplit) -> Loader:
+    def _loader(self, split: PreparedSplit) -> Loader:
         if id(split) not in self._loaders:
             batch_size = self._config.eval_batch_size * self._mesh.size
             loader = Loader(split, self._encoder, self._config.data, batch_size)

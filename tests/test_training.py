@@ -72,6 +72,21 @@ def test_another_experiment_is_refused_and_a_longer_schedule_is_not(finished, tm
         train_here(finished, f"data.source={data}", "total_steps=8")
 
 
+def test_texts_too_long_for_the_tokenizer_are_all_named_and_can_be_skipped(tmp_path):
+    data = shutil.copytree(source_of(load_config("tests/tiny.py").data).name, tmp_path / "data")
+    splits = json.loads((data / "annotations.json").read_text())
+    for record in (splits["train"][3], *splits["test"][:10]):  # the latter are a whole scene
+        record["ref_exp"] = "人" * 65  # one word to the first check, but 65 tokens
+    (data / "annotations.json").write_text(json.dumps(splits))
+    settings = (f"data.source={data}", "total_steps=1")
+    with pytest.raises(UserError, match=r"(?s)train\[3\]: the query has 65 tokens.*test\[9\]"):
+        train_here(tmp_path / "run", *settings)
+    [row] = train_here(tmp_path / "run", *settings, "data.skip_invalid=True")
+    lines = (tmp_path / "run/predictions.jsonl").read_text().splitlines()
+    assert [json.loads(line)["index"] for line in lines] == list(range(10, 70))
+    assert row.queries["overall"] == 70
+
+
 def test_two_runs_cannot_share_a_folder(finished):
     with Run(str(finished)).lock():
         assert "Another run is writing" in refusal(*arguments("kevili", finished))

@@ -11,8 +11,9 @@ from ml_collections import ConfigDict
 from data_pipelines.batch import Shape, empty_batch
 from data_pipelines.errors import UserError
 from data_pipelines.geometry import canvas_for
+from data_pipelines.loader import Loader
+from data_pipelines.overlong import within_limits
 from data_pipelines.prepared import prepare
-from data_pipelines.sampling import Sampler
 from skvg_jax.config import trains
 from skvg_jax.layers.platform import TARGET_PLATFORM
 from skvg_jax.loading import text_encoder
@@ -71,8 +72,10 @@ def _batch_plan(config: ConfigDict) -> tuple[Shape, int, str]:
     data = copy.deepcopy(config.data)
     if data.source:
         data.text = data.text.removesuffix("s")  # links do not change a shape
-        scenes = prepare(data).split("train").scenes
-        sampler = Sampler(scenes, text_encoder(config, None, scenes), data, config.batch_size, 0)
+        prepared = prepare(data)
+        encoder = text_encoder(config, None, prepared.split("train").scenes)
+        train = within_limits(prepared.splits, encoder, data.skip_invalid)["train"]
+        sampler = Loader(train, encoder, data, config.batch_size).sampler
         largest = max(sampler.shapes, key=lambda s: (math.prod(s.canvas), s.query_tokens))
         return largest, sampler.images, str(len(sampler.shapes))
     story, query = (0 if data.text == "q" else 88), 16

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from data_pipelines.batch import Batch
 from data_pipelines.errors import UserError
 from data_pipelines.loader import Loader
+from data_pipelines.overlong import within_limits
 from data_pipelines.prepared import Prepared
 from data_pipelines.text import TextEncoder
 from skvg_jax.inference import NetworkMethod
@@ -47,13 +48,9 @@ class Trainer:
         self.mesh = sharding.device_mesh(config.fsdp)
         self.network = abstract_network(config)
         self.method = NetworkMethod(self.network, config, encoder, self.mesh)
-        self.loader = Loader(
-            data.split("train"), encoder, config.data, config.batch_size, config.seed
-        )
-        self.validation = data.splits.get("val")
-        for split in data.splits.values():
-            if split.scenes and split.name != "train":
-                self.method.loader(split)  # so that a text that is too long is refused now
+        splits = within_limits(data.splits, encoder, config.data.skip_invalid)
+        self.loader = Loader(splits["train"], encoder, config.data, config.batch_size, config.seed)
+        self.validation = splits.get("val")
         sampler = self.loader.sampler
         self.images = padded_images(sampler.images, self.mesh.size, config)
         self.total_steps = config.total_steps or math.ceil(config.epochs * sampler.steps_per_epoch)
