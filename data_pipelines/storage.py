@@ -11,6 +11,8 @@ from filelock import FileLock
 
 from data_pipelines.errors import UserError
 
+DEFAULT_CACHE = "~/.cache/skvg-jax"
+
 # Buckets are read with gcsfs. Through TensorFlow, it could take an accelerator before we hide it.
 os.environ.setdefault("EPATH_USE_TF", "0")
 
@@ -25,7 +27,7 @@ def is_local(path: epath.Path) -> bool:
 
 
 def cache_folder(chosen: str = "") -> epath.Path:
-    return absolute(chosen or os.environ.get("SKVG_CACHE") or "~/.cache/skvg-jax")
+    return absolute(chosen or os.environ.get("SKVG_CACHE") or DEFAULT_CACHE)
 
 
 def replace_text(path: epath.Path, lines: Iterable[str]) -> None:

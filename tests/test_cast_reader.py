@@ -53,8 +53,8 @@ def test_weights_are_converted_once_for_each_checkpoint(tmp_path, monkeypatch):
     calls = []
     assert load() == load() == [4, 4]
     assert calls == [1]
-    [snapshot] = (tmp_path / "cache" / "weights").iterdir()
-    snapshot.write_bytes(b"cut short")
-    assert load() == [4, 4]
+    [marker] = tmp_path.glob("cache/weights/*/complete")
+    marker.unlink()  # as if the first conversion had been killed
+    assert (load(), calls) == ([4, 4], [1, 1])
     checkpoint.write_text("2")
     assert load() == [8, 8]

@@ -1,6 +1,5 @@
 """Official GLIP checkpoints, and the folders that they are converted to."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +11,9 @@ from ml_collections import ConfigDict
 
 from data_pipelines.errors import UserError, listing
 from data_pipelines.hub import model_file
-from data_pipelines.storage import build_once, cache_folder
 from skvg_jax.parameters import Parameters
 from skvg_jax.weights import bert
+from skvg_jax.weights.cache import converted_once
 from skvg_jax.weights.strict import Renames, match_tensors, read_tensors
 
 FORMAT = {"format": "skvg-jax GLIP", "version": "1"}
@@ -125,7 +124,7 @@ def pretrained(config: ConfigDict, wanted: Mapping[str, Any]) -> Parameters:
         return {}
     folder = Path(source).expanduser()
     if not folder.is_dir():
-        folder = _converted_once(source, wanted)
+        folder = _fetch_and_convert(source, wanted)
     parameters = read_tensors(str(folder))
     with safetensors.safe_open(folder / "model.safetensors", "numpy") as file:
         if file.metadata() != FORMAT:
@@ -137,7 +136,7 @@ def pretrained(config: ConfigDict, wanted: Mapping[str, Any]) -> Parameters:
     return parameters
 
 
-def _converted_once(source: str, wanted: Mapping[str, Any]) -> Path:
+def _fetch_and_convert(source: str, wanted: Mapping[str, Any]) -> Path:
     path = Path(source).expanduser()
     if not path.is_file():
         repository, _, filename = source.rpartition("/")
@@ -147,10 +146,9 @@ def _converted_once(source: str, wanted: Mapping[str, Any]) -> Path:
             path = model_file(repository, filename)
         except UserError as error:
             raise UserError(f"{error} Here that is --config.pretrained.glip=PATH.") from None
-    identity = repr((FORMAT, path.resolve(), path.stat().st_size, path.stat().st_mtime_ns))
-    folder = cache_folder() / "weights" / hashlib.sha256(identity.encode()).hexdigest()[:20]
-    with build_once(folder) as needed:
-        if needed:
-            _log.info("Converting %s", path)
-            write_converted(read_official(path), wanted, Path(folder), source)
-    return Path(folder)
+
+    def write(folder: Path) -> None:
+        _log.info("Converting %s", path)
+        write_converted(read_official(path), wanted, folder, source)
+
+    return converted_once(path, FORMAT, write)
