@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import argparse
 import functools
 import importlib
 import json
 import logging
 import multiprocessing
+import timeit
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 
 if TYPE_CHECKING:
     from benchmarks.workload import Timing, Work
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
+    parser = command_parser("benchmarks.compare", __doc__)
     parser.add_argument("--format", choices=("markdown", "json"), default="markdown")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="CASE")
     parser.add_argument("--repeats", type=int, default=3, help="timed calls after the warm-up")
@@ -38,19 +38,18 @@ def main() -> None:
             f"--{side}_settings",
             nargs="+",
             choices=choices,
-            default=choices,
-            help="the fastest of these counts (default: %(default)s)",
+            help="the fastest counts (default: those in this machine's faster precision)",
         )
     arguments = parser.parse_args()
 
-    platform = _in_own_process(_platform)
+    platform, precision = _in_own_process(_machine)
+    our_settings = arguments.our_settings or [precision]
+    peer_settings = arguments.peer_settings or [precision, f"{precision}+compile"]
     rows = []
     for case in arguments.cases:
         our_work, peer_work = work_of(case, platform != "cpu")
-        our_setting, ours = _fastest("ours", our_work, arguments.our_settings, arguments.repeats)
-        peer_setting, peer = _fastest(
-            "peers", peer_work, arguments.peer_settings, arguments.repeats
-        )
+        our_setting, ours = _fastest("ours", our_work, our_settings, arguments.repeats)
+        peer_setting, peer = _fastest("peers", peer_work, peer_settings, arguments.repeats)
         row = {
             "case": case,
             "ours": ours.queries_per_second,
@@ -116,7 +115,8 @@ def _measure(side: str, work: Work, setting: str, repeats: int) -> Timing:
     return importlib.import_module(f"benchmarks.{side}").measure(work, setting, repeats)
 
 
-def _platform() -> str:
+def _machine() -> tuple[str, str]:
+    """The kind of device, and the precision in which it multiplies matrices faster."""
     import jax
     import torch
 
@@ -124,7 +124,13 @@ def _platform() -> str:
 
     if (jax.default_backend() != "cpu") != torch.cuda.is_available():
         raise UserError("Only one of JAX and PyTorch sees an accelerator, which is no comparison.")
-    return jax.local_devices()[0].device_kind
+
+    def seconds(precision: str) -> float:
+        x = torch.ones(512, 512, dtype=getattr(torch, precision))
+        return min(timeit.repeat(lambda: x @ x, number=1))
+
+    precision = "bfloat16" if torch.cuda.is_available() else min(OUR_SETTINGS, key=seconds)
+    return jax.local_devices()[0].device_kind, precision
 
 
 if __name__ == "__main__":

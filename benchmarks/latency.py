@@ -1,15 +1,14 @@
 """A warm Grounder's seconds for a new photo with its first story's queries, and for one more."""
 
-import argparse
 import io
 import statistics
 import time
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.latency", description=__doc__)
+    parser = command_parser("benchmarks.latency", __doc__)
     parser.add_argument("--data", required=True, metavar="DIR", help="its test split is used")
     parser.add_argument("--workdir", metavar="RUN", help="by default, Cast is timed")
     parser.add_argument("--photos", type=int, default=20)

@@ -3,12 +3,11 @@
 python -m benchmarks.links --links links.jsonl --gold DIR/links.jsonl [--split test]
 """
 
-import argparse
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError
 from data_pipelines.storage import parse_json_lines
 
@@ -58,7 +57,7 @@ def table(totals: dict[str, Counter[str]]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.links", description=__doc__)
+    parser = command_parser("benchmarks.links", __doc__)
     parser.add_argument("--links", type=Path, required=True, help="written by prepare --links")
     parser.add_argument("--gold", type=Path, required=True, help="the same format, with levels")
     parser.add_argument("--split", default="test")

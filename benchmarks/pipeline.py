@@ -1,14 +1,13 @@
 """The input pipeline alone, on a dataset's training split: its speed, shapes and padding."""
 
-import argparse
 import time
 from collections import Counter
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.pipeline", description=__doc__)
+    parser = command_parser("benchmarks.pipeline", __doc__)
     parser.add_argument("--data", required=True, metavar="DIR")
     parser.add_argument("--config", default="kevili", metavar="FILE[:VARIANT]")
     parser.add_argument("--steps", type=int, default=100)

@@ -7,7 +7,7 @@ The paper reports 30.01% for qk and 28.71% for q.
 
 from ml_collections import ConfigDict
 
-from skvg_jax.config import base_config, choose_variant
+from skvg_jax.config import base_config, bert_base, choose_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -25,9 +25,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.update(
         resnet_width=64,
         resnet_depths=(3, 4, 6, 3),
-        bert=ConfigDict(
-            dict(vocabulary=30522, width=768, depth=12, heads=12, hidden=3072, dropout=0.1)
-        ),
+        bert=bert_base(),
         encoder_layers=6,
         knowledge_layers=6,
         interaction_layers=6,

@@ -7,7 +7,7 @@ Variants: ft, lp or zs; qks, qk or q; tiny or large. The paper reports 72.57% fo
 
 from ml_collections import ConfigDict
 
-from skvg_jax.config import base_config, choose_variant
+from skvg_jax.config import base_config, bert_base, choose_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -30,9 +30,7 @@ def get_config(variant: str = "") -> ConfigDict:
         swin=ConfigDict(
             dict(width=96, depths=(2, 2, 6, 2), head_width=32, window=7, drop_path=0.2)
         ),
-        bert=ConfigDict(
-            dict(vocabulary=30522, width=768, depth=12, heads=12, hidden=3072, dropout=0.1)
-        ),
+        bert=bert_base(),
         width=256,
         levels=5,
         drop_block=0.3,

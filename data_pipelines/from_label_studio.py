@@ -1,13 +1,12 @@
 """Turn Label Studio's JSON export and its photos into a dataset in SK-VG's layout."""
 
-import argparse
 import logging
 import random
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError, listing
 from data_pipelines.layout import Entry, new_dataset, summary, write_annotations
 
@@ -56,9 +55,7 @@ def split_images(names: Iterable[str], seed: int) -> dict[str, list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m data_pipelines.from_label_studio", description=__doc__
-    )
+    parser = command_parser("data_pipelines.from_label_studio", __doc__)
     parser.add_argument("--print_config", action="store_true", help="print the labelling config")
     parser.add_argument("--export", type=Path, metavar="FILE", help="exported in the format JSON")
     parser.add_argument("--images", type=Path, metavar="DIR", help="the photos that were labelled")

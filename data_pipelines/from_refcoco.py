@@ -1,6 +1,5 @@
 """Write RefCOCO, RefCOCO+ or RefCOCOg in SK-VG's layout, with no stories, from TFDS's ref_coco."""
 
-import argparse
 import contextlib
 import importlib.util
 import io
@@ -9,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError
 from data_pipelines.layout import Entry, entry, new_dataset, summary, write_annotations
 
@@ -87,7 +86,7 @@ def _convert_example(example: Mapping[str, Any], images: Path) -> Iterator[Entry
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m data_pipelines.from_refcoco", description=__doc__)
+    parser = command_parser("data_pipelines.from_refcoco", __doc__)
     parser.add_argument("--dataset", choices=DATASETS, required=True)
     parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="a new folder")
     parser.add_argument(

@@ -1,13 +1,11 @@
 """Check, resize, parse and link a dataset, and write it as TFDS. Prints the prepared folder."""
 
-import argparse
-
 from data_pipelines.arguments import add_preparation_arguments, preparation_config
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m data_pipelines.prepare", description=__doc__)
+    parser = command_parser("data_pipelines.prepare", __doc__)
     add_preparation_arguments(parser, coref="fastcoref")
     parser.add_argument("--links", metavar="FILE", help="also write the links here, as JSON Lines")
     arguments = parser.parse_args()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_pipelines.arguments import add_preparation_arguments, preparation_config
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError, listing
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ def _pixel_digests(split: PreparedSplit) -> Iterator[tuple[str, bytes]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m data_pipelines.statistics", description=__doc__)
+    parser = command_parser("data_pipelines.statistics", __doc__)
     add_preparation_arguments(parser, coref="rules")  # head nouns are the same with either
     parser.add_argument("--out", type=Path, metavar="PNG", help="also draw the figure here")
     arguments = parser.parse_args()

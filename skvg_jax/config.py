@@ -62,6 +62,11 @@ def base_config() -> ConfigDict:
     return config
 
 
+def bert_base() -> ConfigDict:
+    sizes = {"vocabulary": 30522, "width": 768, "depth": 12, "heads": 12, "hidden": 3072}
+    return ConfigDict({**sizes, "dropout": 0.1})
+
+
 def choose_variant(variant: str, **groups: Sequence[str]) -> dict[str, str]:
     """One word from each group, out of a variant such as "ft,qks"; by default the first."""
     words = [word.strip().lower() for word in variant.split(",") if word.strip()]

@@ -1,14 +1,13 @@
 """Turn an official GLIP-T or GLIP-L checkpoint into a folder for `--config.pretrained.glip`."""
 
-import argparse
 from pathlib import Path
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m skvg_jax.convert", description=__doc__)
+    parser = command_parser("skvg_jax.convert", __doc__)
     parser.add_argument("--glip", type=Path, required=True, metavar="FILE.pth")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     arguments = parser.parse_args()

@@ -1,21 +1,14 @@
 """Print the paper's table for runs, predictions files, or methods that need no training."""
 
-import argparse
-
 from data_pipelines.arguments import add_data_arguments
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError
 from skvg_jax.runtime import add_host_arguments, hosts, is_first_host
 from skvg_jax.scoring.arguments import add_table_arguments, print_table
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m skvg_jax.evaluate",
-        description=__doc__,
-        epilog="Change any value of a config with --config.NAME=VALUE.",
-        allow_abbrev=False,
-    )
+    parser = command_parser("skvg_jax.evaluate", __doc__, overrides=True)
     for kind, name in (("workdir", "RUN"), ("predictions", "FILE"), ("config", "FILE[:VARIANT]")):
         parser.add_argument(
             f"--{kind}",

@@ -1,21 +1,15 @@
 """Find what each query refers to in a photo. Prints one JSON line a query."""
 
-import argparse
 import json
 from dataclasses import asdict
 from pathlib import Path
 
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m skvg_jax.predict",
-        description=__doc__,
-        epilog="Change any value of the config with --config.NAME=VALUE.",
-        allow_abbrev=False,
-    )
+    parser = command_parser("skvg_jax.predict", __doc__, overrides=True)
     parser.add_argument("--image", metavar="FILE")
     parser.add_argument("--story", metavar="TEXT", default="")
     parser.add_argument("--query", metavar="TEXT", nargs="+", action="extend")

@@ -1,10 +1,9 @@
 """Run the ten settings behind Table 2, skipping finished ones, and print its 26 rows."""
 
-import argparse
 import logging
 
 from data_pipelines.arguments import add_data_arguments, apply_data_arguments
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from skvg_jax.runtime import add_host_arguments, hosts, is_first_host
 from skvg_jax.scoring.arguments import add_table_arguments, print_table
 
@@ -18,12 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m skvg_jax.reproduce",
-        description=__doc__,
-        epilog="--config.NAME=VALUE changes every setting that has NAME.",
-        allow_abbrev=False,
-    )
+    parser = command_parser("skvg_jax.reproduce", __doc__, overrides=True)
     parser.add_argument(
         "--workdir", metavar="DIR", default="runs/table2", help="holds the ten runs"
     )

@@ -1,21 +1,15 @@
 """Prepare the data if needed, train, validate, and print the test table. Run again, it resumes."""
 
-import argparse
 import re
 from pathlib import Path
 
 from data_pipelines.arguments import add_data_arguments, apply_data_arguments
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from skvg_jax.runtime import add_host_arguments, hosts, is_first_host
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m skvg_jax.train",
-        description=__doc__,
-        epilog="Change any value of the config with --config.NAME=VALUE.",
-        allow_abbrev=False,
-    )
+    parser = command_parser("skvg_jax.train", __doc__, overrides=True)
     parser.add_argument(
         "--config",
         required=True,

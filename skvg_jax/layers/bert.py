@@ -14,13 +14,11 @@ from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 
 @dataclass(frozen=True)
 class BertSpec:
-    """The defaults are bert-base-uncased."""
-
-    vocabulary: int = 30522
-    width: int = 768
-    depth: int = 12
-    heads: int = 12
-    hidden: int = 3072
+    vocabulary: int
+    width: int
+    depth: int
+    heads: int
+    hidden: int
     positions: int = 512
     token_types: int = 2
     first_position: int = 0  # RoBERTa counts from 2

@@ -1,6 +1,5 @@
 """Refits Cast's weights on a dataset's train and val splits."""
 
-import argparse
 import logging
 from itertools import chain, islice
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from data_pipelines.arguments import add_data_arguments, apply_data_arguments
-from data_pipelines.command import run_command
+from data_pipelines.command import command_parser, run_command
 from data_pipelines.errors import UserError
 from data_pipelines.prepared import prepare
 from skvg_jax.config import load_config
@@ -23,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m skvg_jax.models.cast.fit", description=__doc__)
+    parser = command_parser("skvg_jax.models.cast.fit", __doc__)
     add_data_arguments(parser, required=True)
     parser.add_argument("--config", default="cast", metavar="FILE")
     parser.add_argument("--out", type=Path, default=Path("cast-weights.json"), metavar="FILE")
