@@ -64,33 +64,36 @@ def best_parameters(run: Run, shapes: Parameters) -> Parameters:
 
 class Saver:
     def __init__(self, run: Run, progress: Progress) -> None:
-        self._folder, self._saved = run.checkpoints, progress
+        self._folder = run.checkpoints
         self._checkpointer = ocp.AsyncCheckpointer(ocp.StandardCheckpointHandler())
-        self._tidy()
+        self._under_way: Progress | None = None
+        self._keep_only(progress)
 
     def save(self, state: State, progress: Progress) -> None:
         self.wait()
-        self._saved = progress
-        with self._failure_explained():
+        with self._failure_explained(progress):
             path = self._folder / str(progress.step)
             self._checkpointer.save(path, state, custom_metadata=asdict(progress))
+        self._under_way = progress
 
     def wait(self) -> None:
-        with self._failure_explained():
-            self._checkpointer.wait_until_finished()
-        self._tidy()
+        # Orbax reports a failure only once, and a later call must not take silence for success.
+        progress, self._under_way = self._under_way, None
+        if progress:
+            with self._failure_explained(progress):
+                self._checkpointer.wait_until_finished()
+            self._keep_only(progress)
 
-    def _tidy(self) -> None:
-        """Only ever called with no save under way, and once the last has been committed."""
+    def _keep_only(self, committed: Progress) -> None:
         if is_first_host() and self._folder.exists():
             for path in self._folder.iterdir():
                 ours = path.name.partition(".orbax-checkpoint-tmp")[0].isdigit()
-                if ours and path.name not in (str(self._saved.step), str(self._saved.best_step)):
+                if ours and path.name not in (str(committed.step), str(committed.best_step)):
                     path.rmtree()
 
-    def _failure_explained(self) -> contextlib.AbstractContextManager[None]:
+    def _failure_explained(self, progress: Progress) -> contextlib.AbstractContextManager[None]:
         return _explained(
-            f"Checkpoint {self._saved.step} could not be written to {self._folder}. The one "
+            f"Checkpoint {progress.step} could not be written to {self._folder}. The one "
             "before it is intact: make room or restore access, and run the command again"
         )
 
