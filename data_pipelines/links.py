@@ -17,8 +17,6 @@ from data_pipelines.scenes import Query, Scene, Span, Story
 from data_pipelines.source import Source
 from data_pipelines.storage import build_once, json_lines, parse_json_lines, replace_text
 
-RESOLVERS = ("fastcoref", "rules", "given")
-
 SplitScenes = Mapping[str, list[Scene]]
 
 

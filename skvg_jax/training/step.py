@@ -22,7 +22,7 @@ from skvg_jax.training.optimizer import State, apply_gradients, rate_factors
 
 Metrics = dict[str, Float[Array, ""]]
 
-_MOST_QUERIES_ON_A_CPU = 20
+_MOST_QUERIES_ON_A_CPU = 20  # on up to 640x640 pixels; a larger canvas counts for more
 
 
 class Controls(NamedTuple):
@@ -116,7 +116,8 @@ def _parts_that_fit(batch: Batch, devices: int) -> int:
     """On a CPU, a whole batch of the paper's would outgrow a laptop's memory and be no faster."""
     if not on_cpu():
         return 1
-    images, queries = len(batch.images) // devices, batch.indices.size // devices
+    images, (height, width) = len(batch.images) // devices, batch.images.shape[1:3]
+    queries = batch.indices.size // devices * max(1, height * width / 640**2)
     even = (parts for parts in range(1, images) if images % parts == 0)
     return next((parts for parts in even if queries <= parts * _MOST_QUERIES_ON_A_CPU), images)
 
@@ -130,6 +131,5 @@ def _accumulate(function: Any, batch: Batch, parts: int) -> tuple[Parameters, Ma
     )
     function = jax.jit(function)  # traced once, for its shapes and for the loop
     zeros = optax.tree.zeros_like(jax.eval_shape(function, jax.tree.map(lambda x: x[0], stacked)))
-    return jax.lax.scan(lambda s, part: (optax.tree.add(s, function(part)), None), zeros, stacked)[
-        0
-    ]
+    sums, _ = jax.lax.scan(lambda s, x: (optax.tree.add(s, function(x)), None), zeros, stacked)
+    return sums
