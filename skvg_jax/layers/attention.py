@@ -12,6 +12,12 @@ from skvg_jax.layers.mode import EVALUATION, Mode
 MASKED = -1e9
 
 
+def undivided_softmax(scores: Float[Array, "..."], axis: int) -> tuple[Array, Array]:
+    """Its numerators and denominators. Once values are mixed, there is far less to divide."""
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis, keepdims=True)))
+    return weights, weights.sum(axis)
+
+
 class Attention(nnx.Module):
     def __init__(self, width: int, heads: int, dropout: float = 0.0, *, rngs: nnx.Rngs) -> None:
         self.query = Linear(width, width, rngs=rngs)
@@ -34,13 +40,14 @@ class Attention(nnx.Module):
         q = self._split(self.query(queries))
         k = self._split(self.key(keys))
         v = self._split(self.value(values))
-        scores = product("...td,...sd->...ts", q, k) * q.shape[-1] ** -0.5
+        scores = product("...td,...sd->...ts", q * q.shape[-1] ** -0.5, k)
         if bias is not None:
             scores += bias
         if mask is not None:
             scores += jnp.where(mask, 0, MASKED)[..., None, None, :]
-        weights = mode.dropout(jax.nn.softmax(scores), self.dropout).astype(v.dtype)
-        mixed = product("...ts,...sd->...td", weights, v).astype(v.dtype)
+        weights, totals = undivided_softmax(scores, -1)
+        kept = mode.dropout(weights, self.dropout).astype(v.dtype)
+        mixed = (product("...ts,...sd->...td", kept, v) / totals[..., None]).astype(v.dtype)
         return self.output(mixed.swapaxes(-2, -3).reshape(queries.shape))
 
     def _split(self, x: Float[Array, "*batch n width"]) -> Float[Array, "*batch heads n depth"]:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from skvg_jax.layers.attention import MASKED
+from skvg_jax.layers.attention import MASKED, undivided_softmax
 from skvg_jax.layers.linear import Linear, product
 from skvg_jax.layers.mode import EVALUATION, Mode
 from skvg_jax.layers.norms import LayerNorm
@@ -81,12 +81,11 @@ class Fusion(nnx.Module):
         return read + _bias(self.image_output)
 
     def _read_image(self, scores: Scores, image: ImageFeatures, mode: Mode) -> TextFeatures:
-        # A softmax over positions, divided after pooling, when there is far less to divide.
-        odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(1, keepdims=True)))
-        kept, total = mode.dropout(odds, self.dropout), odds.sum(1)
-        pooled = product("bnm,bnc->bmc", kept.astype(image.dtype), image) / total[..., None]
+        weights, totals = undivided_softmax(scores, 1)
+        kept = mode.dropout(weights, self.dropout)
+        pooled = product("bnm,bnc->bmc", kept.astype(image.dtype), image) / totals[..., None]
         pooled = pooled.reshape(len(image), self.heads, -1, image.shape[-1]).astype(image.dtype)
-        shares = self._split(kept.sum(1) / total).swapaxes(1, 2)  # not one, under dropout
+        shares = self._split(kept.sum(1) / totals).swapaxes(1, 2)  # not one, under dropout
         kernel, bias = self._split_weights(self.image_value)
         values = product("bhtc,chd->bthd", pooled, kernel) + shares[..., None] * bias
         return self.text_output(_merge(values).astype(image.dtype))
