@@ -91,7 +91,10 @@ class LeViLM(Network):
         def run_turn(turn: tuple[Array, tuple[Array, _Prompt]]) -> Any:
             number, (text, prompts) = turn
             fused = run_tower(tower, image, text, prompts.mask, shapes, mode.fork(number))
-            regions = self.glip.heads(*fused, shapes)
+            return mode.run(finish_turn, *fused, prompts)
+
+        def finish_turn(image: Array, text: Array, prompts: _Prompt) -> Any:
+            regions = self.glip.heads(image, text, shapes)
             return jax.vmap(lambda *query: finish(*query, shapes))(regions, prompts)
 
         def into_turns(x: Array) -> Float[Array, "turns images*at_once ..."]:
