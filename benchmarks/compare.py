@@ -10,9 +10,11 @@ import multiprocessing
 import timeit
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import TYPE_CHECKING, Any
 
 from data_pipelines.command import command_parser, run_command
+from data_pipelines.errors import UserError
 
 if TYPE_CHECKING:
     from benchmarks.workload import Timing, Work
@@ -94,13 +96,19 @@ def work_of(case: str, accelerated: bool) -> tuple[Work, Work]:
 
 
 def _fastest(side: str, work: Work, settings: Sequence[str], repeats: int) -> tuple[str, Timing]:
-    timings = {setting: _timing(side, work, setting, repeats) for setting in settings}
+    timings = {setting: t for setting in settings if (t := _timing(side, work, setting, repeats))}
+    if not timings:
+        raise UserError(f"No setting of {side} could run {work}. Choose other --cases.")
     return max(timings.items(), key=lambda item: item[1].queries_per_second)
 
 
 @functools.cache
-def _timing(side: str, work: Work, setting: str, repeats: int) -> Timing:
-    timing = _in_own_process(_measure, side, work, setting, repeats)
+def _timing(side: str, work: Work, setting: str, repeats: int) -> Timing | None:
+    try:
+        timing = _in_own_process(_measure, side, work, setting, repeats)
+    except BrokenProcessPool:
+        _log.warning("%s, %s, %s: killed, most likely for want of memory", side, setting, work)
+        return None
     _log.info("%s, %s, %s: %s", side, setting, work, timing)
     return timing
 
@@ -119,8 +127,6 @@ def _machine() -> tuple[str, str]:
     """The kind of device, and the precision in which it multiplies matrices faster."""
     import jax
     import torch
-
-    from data_pipelines.errors import UserError
 
     if (jax.default_backend() != "cpu") != torch.cuda.is_available():
         raise UserError("Only one of JAX and PyTorch sees an accelerator, which is no comparison.")

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from etils import epath
@@ -12,6 +12,8 @@ from filelock import FileLock
 from data_pipelines.errors import UserError
 
 DEFAULT_CACHE = "~/.cache/skvg-jax"
+
+_Loads = Callable[[bytes], Any]
 
 # Buckets are read with gcsfs. Through TensorFlow, it could take an accelerator before we hide it.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -45,18 +47,20 @@ def json_lines(values: Iterable[Any]) -> Iterator[str]:
     return (json.dumps(value) + "\n" for value in values)
 
 
-def parse_json(content: bytes, name: str) -> Any:
+def parse_json(content: bytes, name: str, loads: _Loads = json.loads) -> Any:
     try:
-        return json.loads(content)
+        return loads(content)
     except ValueError as error:
         raise UserError(f"{name} is not valid JSON in UTF-8: {error}") from None
 
 
-def parse_json_lines(content: bytes, name: str) -> Iterator[tuple[int, Any]]:
+def parse_json_lines(
+    content: bytes, name: str, loads: _Loads = json.loads
+) -> Iterator[tuple[int, Any]]:
     """Each value with its line number."""
     for number, line in enumerate(content.splitlines(), 1):
         if line.strip():
-            yield number, parse_json(line, f"{name}, line {number},")
+            yield number, parse_json(line, f"{name}, line {number},", loads)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """Predictions files: JSON Lines of `{"index", "boxes", "scores"}`."""
 
+import codecs
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pydantic_core
 from etils import epath
 
 from data_pipelines.annotations import Record
@@ -32,7 +34,7 @@ def read_predictions(path: epath.Path, records: Sequence[Record]) -> dict[int, A
     answers: dict[int, Answer] = {}
     lines: dict[int, int] = {}
     problems, fractional = [], []
-    for number, line in parse_json_lines(path.read_bytes(), str(path)):
+    for number, line in parse_json_lines(path.read_bytes(), str(path), _loads):
         try:
             index, answer = _parse(line)
             if not 0 <= index < len(records):
@@ -55,6 +57,11 @@ def criteria_for(answers: Mapping[int, Answer]) -> Sequence[str]:
     found = [answer.scores for answer in answers.values() if len(answer.scores)]
     regressed = found and all(len(scores) == 1 and scores[0] > CONFIDENT for scores in found)
     return ("-",) if regressed else ("H", "R", "U")
+
+
+def _loads(line: bytes) -> Any:
+    """The standard library's parser would take half the time of scoring a detector's file."""
+    return pydantic_core.from_json(line.removeprefix(codecs.BOM_UTF8))
 
 
 def _parse(line: Any) -> tuple[int, Answer]:
