@@ -4,13 +4,16 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import torch
+from flax import nnx
 
 from skvg_jax.layers import deformable
 from skvg_jax.layers.linear import convolve, product
 from skvg_jax.layers.mode import Mode
 from skvg_jax.layers.platform import TARGET_PLATFORM
+from skvg_jax.layers.swin import Swin
 from skvg_jax.training.flops import count_flops
 
 rng = np.random.default_rng(0)
@@ -100,3 +103,11 @@ def test_flops_count_products_convolutions_loops_and_the_backward_pass():
     assert flops(lambda a: jax.lax.scan(lambda x, _: (x @ b, None), a, length=5), a) == 5 * 512
     image, kernel = normal(1, 8, 8, 3), normal(7, 7, 3, 5)
     assert flops(convolve, image, kernel, normal(5)) == 2 * 64 * 49 * 3 * 5
+
+
+def test_a_new_swin_has_moderate_gradients_on_a_padded_canvas():
+    swin = Swin(8, (4,), head_width=8, window=2, drop_path=0, rngs=nnx.Rngs(0))
+    pixels = np.pad(normal(1, 8, 8, 3), [(0, 0), (0, 0), (0, 56), (0, 0)])
+    cotangent = normal(1, 2, 16, 8)
+    gradients = jax.jit(jax.grad(lambda swin: (swin(pixels)[0] * cotangent).mean()))(swin)
+    assert optax.tree.norm(gradients) < 100

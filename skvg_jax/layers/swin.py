@@ -89,6 +89,8 @@ class Swin(nnx.Module):
     ) -> None:
         self.widths = tuple(width << stage for stage in range(len(depths)))
         self.patches = Conv(3, width, 4, stride=4, rngs=rngs)
+        # With no bias, padding would stay zero, and each norm multiply its gradient by 300.
+        self.patches.bias[...] = jnp.linspace(-0.1, 0.1, width)
         self.patch_norm = LayerNorm(width)
         rates = iter(np.linspace(0, drop_path, sum(depths)).tolist())
         self.stages = nnx.List(
