@@ -52,7 +52,7 @@ ROLES = word_set("""
     customer driver doctor lawyer officer player classmate roommate teammate
 """)
 PEOPLE = MALE | FEMALE | frozenset(KINSHIP) | PLAIN_PEOPLE | ROLES
-ROLE_ENDINGS = ("er", "or", "ist", "ian", "mate", "man")
+_ROLE_ENDINGS = ("er", "or", "ist", "ian", "mate", "man")
 
 # These take names and pronouns as people do.
 ANIMALS = word_set("""
@@ -72,4 +72,4 @@ def sex_of(word: str) -> str | None:
 
 
 def may_be_person(noun: str) -> bool:
-    return noun in PEOPLE or noun.endswith(ROLE_ENDINGS)
+    return noun in PEOPLE or noun.endswith(_ROLE_ENDINGS)

@@ -5,7 +5,14 @@ from collections.abc import Collection
 
 from data_pipelines.linguistics.analysis import Parse
 from data_pipelines.linguistics.kinship import find_ties
-from data_pipelines.linguistics.lexicon import ANIMALS, PEOPLE, PLAIN_PEOPLE, sex_of, word_set
+from data_pipelines.linguistics.lexicon import (
+    ANIMALS,
+    PEOPLE,
+    PLAIN_PEOPLE,
+    may_be_person,
+    sex_of,
+    word_set,
+)
 from data_pipelines.linguistics.phrases import Phrase
 from data_pipelines.linguistics.reading import Entity, Reading
 from data_pipelines.linguistics.references import Reference
@@ -47,8 +54,7 @@ def asks_for_person(reading: Reading, reference: Reference) -> bool:
         return True
     if reference.parse.lower(reference.head.words.stop) in ("who", "whom", "whose"):
         return True
-    has_role_ending = noun.endswith(("er", "or", "ist", "ian", "mate", "man"))
-    return has_role_ending and not (reference.owner or reference.others or noun in ANIMALS)
+    return may_be_person(noun) and not (reference.owner or reference.others or noun in ANIMALS)
 
 
 def eligible(reading: Reading, reference: Reference) -> list[Entity]:

@@ -33,14 +33,12 @@ class TowerSpec:
 
 @dataclass(frozen=True)
 class OwlVitSpec:
-    """The defaults are B/32."""
-
-    vision: TowerSpec = TowerSpec(768, 12, 12, 3072)
-    text: TowerSpec = TowerSpec(512, 12, 8, 2048)
-    image_size: int = 768
-    patch_size: int = 32
-    vocabulary: int = 49408
-    tokens: int = 16
+    vision: TowerSpec
+    text: TowerSpec
+    image_size: int
+    patch_size: int
+    vocabulary: int
+    tokens: int
 
 
 class Patches(NamedTuple):

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    parser = command_parser("skvg_jax.models.cast.fit", __doc__)
+    parser = command_parser("skvg_jax.models.cast.fit", __doc__, overrides=True)
     add_data_arguments(parser, required=True)
     parser.add_argument("--config", default="cast", metavar="FILE")
     parser.add_argument("--out", type=Path, default=Path("cast-weights.json"), metavar="FILE")

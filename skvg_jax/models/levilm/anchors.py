@@ -55,9 +55,8 @@ def assign(
     """The box that each anchor answers for, or BACKGROUND."""
     anchors = make_anchors(shapes)
     overlaps = inclusive_iou(anchors, boxes[:, None])
-    distances = jnp.square(xyxy_to_cxcywh(anchors) - xyxy_to_cxcywh(boxes)[:, None])[..., :2].sum(
-        -1
-    )
+    apart = (xyxy_to_cxcywh(anchors) - xyxy_to_cxcywh(boxes)[:, None])[..., :2]
+    distances = jnp.square(apart).sum(-1)
     nearest = jnp.concatenate(
         [
             level.start
