@@ -46,10 +46,13 @@ def main() -> None:
 
     platform, precision = _in_own_process(_machine)
     our_settings = arguments.our_settings or [precision]
-    peer_settings = arguments.peer_settings or [precision, f"{precision}+compile"]
     rows = []
     for case in arguments.cases:
         our_work, peer_work = work_of(case, platform != "cpu")
+        peer_settings = [precision]
+        if platform != "cpu" or peer_work.model != "levilm":  # compiled, it is slower on a CPU
+            peer_settings.append(f"{precision}+compile")
+        peer_settings = arguments.peer_settings or peer_settings
         our_setting, ours = _fastest("ours", our_work, our_settings, arguments.repeats)
         peer_setting, peer = _fastest("peers", peer_work, peer_settings, arguments.repeats)
         row = {
