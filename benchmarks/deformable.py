@@ -5,13 +5,14 @@ from functools import partial
 
 from data_pipelines.command import command_parser, run_command
 
-LEVELS = ((96, 168), (48, 84), (24, 42), (12, 21), (6, 11))  # of a 768x1344 canvas
+_STRIDES = (8, 16, 32, 64, 128)
 _MOST_CELLS_FOR_MATRIX = 4032  # the matrix grows with their square
 
 
 def main() -> None:
     parser = command_parser("benchmarks.deformable", __doc__)
     parser.add_argument("--precision", choices=("bfloat16", "float32"), default="bfloat16")
+    parser.add_argument("--canvas", type=int, nargs=2, default=(768, 1344), metavar=("H", "W"))
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--channels", type=int, default=256)
     arguments = parser.parse_args()
@@ -31,7 +32,7 @@ def main() -> None:
     def milliseconds(form: deformable.Form, level: tuple[int, int]) -> str:
         if form is deformable.by_matrix and level[0] * level[1] > _MOST_CELLS_FOR_MATRIX:
             return "-"
-        maps = [(arguments.batch, *level, width) for width in (channels, 18, 9)]
+        maps = [(arguments.batch, *level, depth) for depth in (channels, 18, 9)]
         shapes = (*maps, (3, 3, channels, channels), (channels,))
         x, *others = jax.device_put([normal(size=shape).astype(np.float32) for shape in shapes])
         inputs = x.astype(arguments.precision), *others
@@ -47,7 +48,8 @@ def main() -> None:
         return " / ".join(f"{1000 * fastest(jax.jit(f)):.1f}" for f in (forward, both_ways))
 
     print(f"| forward / with backward | {' | '.join(forms)} |\n|---{'|--:' * len(forms)}|")
-    for level in LEVELS:
+    height, width = arguments.canvas
+    for level in dict.fromkeys((-(-height // s), -(-width // s)) for s in _STRIDES):
         cells = (milliseconds(form, level) for form in forms.values())
         print(f"| {level[0]}x{level[1]} | {' | '.join(cells)} |", flush=True)
 

@@ -19,7 +19,7 @@ Outputs = Float[Array, "batch positions outputs"]
 Cells = Float[Array, "batch cells channels"]
 Form = Callable[[FeatureMap, Taps, Taps, Taps, Kernel], Outputs]
 
-# Up to this many cells, a product with the interpolation matrix beats gathering and scattering.
+# Up to this many cells, the matrix costs about the same as gathering, and needs no loop or scatter.
 _MOST_CELLS_FOR_MATRIX = 128
 
 
