@@ -94,9 +94,9 @@ def _sum_of_turns(cells: Cells, turns: _Turn) -> Outputs:
     def add_turn(total: Array, turn: _Turn) -> tuple[Array, None]:
         return total + product("ni,io->no", _samples(cells, turn), turn.kernel), None
 
-    outputs = turns.kernel.shape[-1]
-    zeros = jnp.zeros((turns.corners.size // 36, outputs))
-    return jax.lax.scan(add_turn, zeros, turns)[0].reshape(len(cells), -1, outputs)
+    (batch, samples), (inputs, outputs) = turns.corners.shape[-2:], turns.kernel.shape[-2:]
+    zeros = jnp.zeros((batch * samples * cells.shape[-1] // inputs, outputs))
+    return jax.lax.scan(add_turn, zeros, turns)[0].reshape(batch, -1, outputs)
 
 
 def _sum_of_turns_backward(saved: tuple[Cells, _Turn], grad: Outputs) -> tuple[Cells, _Turn]:
