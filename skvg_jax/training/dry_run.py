@@ -5,7 +5,7 @@ import math
 
 import jax
 import numpy as np
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 from ml_collections import ConfigDict
 
 from data_pipelines.batch import Shape, empty_batch
@@ -32,7 +32,8 @@ def dry_run(config: ConfigDict, devices: int) -> str:
     if devices < 1 or not trains(config):
         raise UserError("--dry_run needs at least one device and a config that trains.")
     shape, real_images, shapes_to_compile = _batch_plan(config)
-    mesh = AbstractMesh(sharding.mesh_shape(devices, config.fsdp), sharding.AXES)
+    sizes = sharding.mesh_shape(devices, config.fsdp)
+    mesh = AbstractMesh(sizes, sharding.AXES, (AxisType.Auto,) * len(sizes))
     images = padded_images(real_images, devices, config)
 
     token = TARGET_PLATFORM.set("tpu")
