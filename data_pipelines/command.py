@@ -35,10 +35,27 @@ def run_command(main: Callable[[], None]) -> None:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
         logger.propagate = False
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
+    _quieten_orbax()
     try:
         main()
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _quieten_orbax() -> None:
+    """It raises a checkpoint's first error, logs it too, and abandons the arrays still under way.
+
+    Each of those would print a traceback of its own, from another thread or the collector.
+    """
+
+    def report(failure: "sys.UnraisableHookArgs") -> None:
+        trace = failure.exc_traceback
+        module = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
+        if not module.startswith(("orbax.", "asyncio.")):
+            sys.__unraisablehook__(failure)
+
+    sys.unraisablehook = report
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -31,7 +31,7 @@ def read_progress(run: Run) -> Progress:
     steps = ocp.utils.checkpoint_steps(run.checkpoints) if run.checkpoints.exists() else []
     if not steps:
         return Progress()
-    with _explained(f"Checkpoint {max(steps)} in {run.checkpoints} cannot be read"):
+    with _reading(run, max(steps)):
         stored = ocp.StandardCheckpointer().metadata(run.checkpoints / str(max(steps)))
         return Progress(**stored.custom_metadata)
 
@@ -43,7 +43,7 @@ def restore(run: Run, step: int, shapes: Any) -> Any:
         restore_args=ocp.checkpoint_utils.construct_restore_args(shapes),
         partial_restore=True,
     )
-    with _explained(f"Checkpoint {step} in {run.checkpoints} cannot be read"):
+    with _reading(run, step):
         return ocp.PyTreeCheckpointer().restore(run.checkpoints / str(step), arguments)
 
 
@@ -53,7 +53,7 @@ def best_parameters(run: Run, shapes: Parameters) -> Parameters:
     if not progress.step:
         raise UserError(f"{run.folder} has no checkpoint. Train it first.")
     step = progress.best_step or progress.step
-    with _explained(f"Checkpoint {step} in {run.checkpoints} cannot be read"):
+    with _reading(run, step):
         metadata = ocp.StandardCheckpointer().metadata(run.checkpoints / str(step))
         stored = {name: tuple(p.shape) for name, p in metadata.item_metadata["parameters"].items()}
     if unlike := [name for name, shape in shapes.items() if stored.get(name) != shape.shape]:
@@ -98,11 +98,18 @@ class Saver:
         )
 
 
+def _reading(run: Run, step: int) -> contextlib.AbstractContextManager[None]:
+    return _explained(
+        f"Checkpoint {step} in {run.checkpoints} cannot be read. If it is damaged or was copied "
+        "in part, replace it with a whole copy, or train in a new folder"
+    )
+
+
 @contextlib.contextmanager
 def _explained(consequence: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax and TensorStore raise many kinds for one failing disk
-        text = str(error)
+        text = str(error.__cause__ or error)
         causes = [reason for code in range(1, 123) if (reason := os.strerror(code)) in text]
         raise UserError(f"{consequence}. Cause: {causes[0] if causes else text[:300]}") from None
