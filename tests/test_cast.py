@@ -17,7 +17,7 @@ from skvg_jax.models import cast
 from skvg_jax.models.cast import fitting, method
 from skvg_jax.models.cast.detector import Detections
 from skvg_jax.models.cast.portraits import portray
-from skvg_jax.models.cast.weights import column, load_weights, save_weights
+from skvg_jax.models.cast.weights import SHIPPED, column, load_weights, save_weights
 
 SIZE = (900, 450)
 LEFT, MIDDLE, RIGHT = (0.05, 0.2, 0.25, 0.9), (0.4, 0.2, 0.6, 0.9), (0.75, 0.2, 0.95, 0.9)
@@ -214,6 +214,15 @@ def test_stale_weights_are_refused(tmp_path):
     (tmp_path / "old.json").write_text(json.dumps({"weights": {"person/logit": 1}}))
     with pytest.raises(UserError, match="Refit"):
         load_weights(str(tmp_path / "old.json"))
+
+
+def test_weights_with_no_version_open_and_a_later_version_is_refused(tmp_path):
+    path, weights = tmp_path / "weights.json", json.loads(SHIPPED.read_text())["weights"]
+    path.write_text(json.dumps({"fitted_on": "one scene", "weights": weights}))
+    np.testing.assert_array_equal(load_weights(str(path)), load_weights(""))
+    path.write_text(json.dumps({"version": 2, "weights": weights}))
+    with pytest.raises(UserError, match="newer"):
+        load_weights(str(path))
 
 
 def test_the_real_detector_finds_a_drawn_shape_and_no_people(story_of):

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from data_pipelines.errors import UserError
 
+FORMAT_VERSION = 1  # a file with no "version" is of version 1
 SHIPPED = Path(__file__).with_name("weights.json")
 
 PRIORS = {
@@ -106,8 +107,10 @@ def without_stages(weights: Weights, stages: Collection[str]) -> Weights:
 def load_weights(path: str) -> Weights:
     """From `path`, or from the shipped file if that is empty."""
     try:
-        fitted = json.loads(Path(path or SHIPPED).read_text())["weights"]
-        return np.array([fitted[name] for name in PRIORS], np.float32)
+        stored = {"version": 1} | json.loads(Path(path or SHIPPED).read_text())
+        if stored["version"] != FORMAT_VERSION:
+            raise UserError(f"{path} is of version {stored['version']}: it needs a newer skvg-jax.")
+        return np.array([stored["weights"][name] for name in PRIORS], np.float32)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(
             f"{path or SHIPPED} does not hold this version's Cast weights ({error!r}). "
@@ -117,4 +120,5 @@ def load_weights(path: str) -> Weights:
 
 def save_weights(path: Path, weights: Weights, fitted_on: str) -> None:
     named = {name: round(float(weight), 3) for name, weight in zip(PRIORS, weights, strict=True)}
-    path.write_text(json.dumps({"fitted_on": fitted_on, "weights": named}, indent=2) + "\n")
+    stored = {"version": FORMAT_VERSION, "fitted_on": fitted_on, "weights": named}
+    path.write_text(json.dumps(stored, indent=2) + "\n")
