@@ -67,7 +67,7 @@ class NetworkMethod(Method):
     ) -> None:
         self._config, self._encoder, self._mesh = config, encoder, mesh
         self._parameters: Parameters = {}
-        self._loaders: dict[int, tuple[PreparedSplit, Loader]] = {}
+        self._loaders: dict[int, tuple[PreparedSplit, Loader | None]] = {}
         self._see, self._propose = compile_stages(network, mesh)
 
     def using(self, parameters: Parameters) -> Self:
@@ -94,11 +94,9 @@ class NetworkMethod(Method):
         return answers
 
     def answer_split(self, split: PreparedSplit) -> Iterator[tuple[int, Answer]]:
-        skip_invalid = self._config.data.skip_invalid
-        [split] = within_limits({split.name: split}, self._encoder, skip_invalid).values()
-        if not split.scenes:
-            return
         loader = self._loader(split)
+        if not loader:
+            return
         steps = range(loader.sampler.steps_per_epoch)
         images = -(-loader.sampler.images // self._mesh.size) * self._mesh.size
         quiet = None if is_first_host() else True
@@ -115,10 +113,12 @@ class NetworkMethod(Method):
                 while len(running) > (step < steps[-1]):
                     yield from self._answers(*running.pop(0))
 
-    def _loader(self, split: PreparedSplit) -> Loader:
+    def _loader(self, split: PreparedSplit) -> Loader | None:
+        """None if every record is skipped."""
         if id(split) not in self._loaders:
-            batch_size = self._config.eval_batch_size * self._mesh.size
-            loader = Loader(split, self._encoder, self._config.data, batch_size)
+            data, batch_size = self._config.data, self._config.eval_batch_size * self._mesh.size
+            [valid] = within_limits({split.name: split}, self._encoder, data.skip_invalid).values()
+            loader = Loader(valid, self._encoder, data, batch_size) if valid.scenes else None
             self._loaders[id(split)] = split, loader  # holding the split keeps its id its own
         return self._loaders[id(split)][1]
 
