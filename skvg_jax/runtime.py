@@ -29,7 +29,12 @@ def cache_compilations() -> None:
 
     from data_pipelines.storage import cache_folder
 
-    if not jax.config.values["jax_compilation_cache_dir"]:
+    if jax.process_count() > 1:
+        # Only process 0 writes the cache, and a host that loads a program can deadlock with one
+        # that compiles it. Accelerators may be given a shared cache; CPU processes cannot share.
+        if jax.default_backend() == "cpu":
+            jax.config.update("jax_enable_compilation_cache", False)
+    elif not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

@@ -1,5 +1,6 @@
 """Runs the product's commands as a user would."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 
 def start(module, *arguments, devices=1, program=None, **options):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [*(program or [sys.executable, "-m", module]), *map(str, arguments)],
         cwd=ROOT,
         env=environment,
@@ -19,9 +20,11 @@ def start(module, *arguments, devices=1, program=None, **options):
         text=True,
         **options,
     )
+    atexit.register(process.kill)  # in case its test fails first
+    return process
 
 
-def finish(process, seconds=900):
+def finish(process, seconds=600):
     try:
         return process.communicate(timeout=seconds)
     finally:

@@ -23,8 +23,7 @@ from skvg_jax.training.optimizer import State, apply_gradients, rate_factors
 Metrics = dict[str, Float[Array, ""]]
 
 _MOST_QUERIES_ON_A_CPU = 20  # on up to 640x640 pixels; a larger canvas counts for more
-# The default order starts every recomputation early, which undoes much of `remat`. Several
-# devices keep it: in this order, two processes hang in their first step.
+# The default order starts every recomputation early, which undoes much of `remat`.
 _CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
@@ -101,7 +100,7 @@ def make_train_step(network: Network, config: ConfigDict, mesh: sharding.AnyMesh
         in_shardings=(shardings, by_image, by_image, everywhere),
         out_shardings=(shardings, everywhere),
         donate_argnums=0,
-        compiler_options=_CPU_OPTIONS if on_cpu() and mesh.size == 1 else None,
+        compiler_options=_CPU_OPTIONS if on_cpu() else None,
     )
 
 
