@@ -20,17 +20,19 @@ def main() -> None:
     import jax
     import numpy as np
 
+    from benchmarks.interpolation_matrix import by_matrix
     from skvg_jax.layers import deformable
 
-    forms: dict[str, deformable.Form] = {
+    forms: dict[str, deformable.Form | None] = {
+        "the default": None,
         "gather a tap at a time": partial(deformable.by_gather, turns=9),
-        "gather all taps": partial(deformable.by_gather, turns=1),
-        "interpolation matrix": deformable.by_matrix,
+        "gather all taps": deformable.by_gather,
+        "interpolation matrix": by_matrix,
     }
     normal, channels = np.random.default_rng(0).normal, arguments.channels
 
-    def milliseconds(form: deformable.Form, level: tuple[int, int]) -> str:
-        if form is deformable.by_matrix and level[0] * level[1] > _MOST_CELLS_FOR_MATRIX:
+    def milliseconds(form: deformable.Form | None, level: tuple[int, int]) -> str:
+        if form is by_matrix and level[0] * level[1] > _MOST_CELLS_FOR_MATRIX:
             return "-"
         maps = [(arguments.batch, *level, depth) for depth in (channels, 18, 9)]
         shapes = (*maps, (3, 3, channels, channels), (channels,))

@@ -9,9 +9,10 @@ import pytest
 import torch
 from flax import nnx
 
-from skvg_jax.layers import deformable
+from benchmarks.interpolation_matrix import by_matrix
+from skvg_jax.layers.deformable import by_gather
 from skvg_jax.layers.linear import convolve, product
-from skvg_jax.layers.mode import Mode
+from skvg_jax.layers.mode import Mode, worth_keeping
 from skvg_jax.layers.platform import TARGET_PLATFORM
 from skvg_jax.layers.swin import Swin
 from skvg_jax.training.flops import count_flops
@@ -40,7 +41,8 @@ def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding,
 
 
 @pytest.mark.parametrize(
-    "form", [deformable.by_matrix, *(partial(deformable.by_gather, turns=n) for n in (1, 9))]
+    "form",  # six positions do not divide into four stretches
+    [by_matrix, by_gather, *(partial(by_gather, turns=9, stretches=n) for n in (1, 3, 4))],
 )
 def test_each_deformable_form_and_its_gradients_follow_grid_sample(form):
     places = 2 + 3 * normal(2, 6, 9), 3 + 3 * normal(2, 6, 9)
@@ -103,6 +105,23 @@ def test_flops_count_products_convolutions_loops_and_the_backward_pass():
     assert flops(lambda a: jax.lax.scan(lambda x, _: (x @ b, None), a, length=5), a) == 5 * 512
     image, kernel = normal(1, 8, 8, 3), normal(7, 7, 3, 5)
     assert flops(convolve, image, kernel, normal(5)) == 2 * 64 * 49 * 3 * 5
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_remat_repeats_all_but_what_is_worth_keeping_and_gives_the_same_gradient(dtype):
+    x, weights = jnp.asarray(normal(4, 8), dtype), normal(8, 8)
+
+    def gradient_and_flops(remat, mark):
+        def block(w):
+            return jnp.sin(mark(product("ni,io->no", x, w).astype(dtype))).sum()
+
+        gradient = jax.grad(partial(Mode(remat=remat).run, block))
+        return gradient(weights), count_flops(jax.make_jaxpr(gradient)(weights).jaxpr)
+
+    plain, fewest = gradient_and_flops(False, lambda y: y)
+    kept, flops = gradient_and_flops(True, worth_keeping)
+    np.testing.assert_array_equal(kept, plain)
+    assert flops == fewest < gradient_and_flops(True, lambda y: y)[1]
 
 
 def test_a_new_swin_has_moderate_gradients_on_a_padded_canvas():

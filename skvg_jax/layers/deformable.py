@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from skvg_jax.layers.linear import FeatureMap, affine, product
+from skvg_jax.layers.linear import FeatureMap, product
 from skvg_jax.layers.mode import worth_keeping
 from skvg_jax.layers.platform import on_cpu
 
@@ -17,10 +17,11 @@ Taps = Float[Array, "batch positions 9"]
 Kernel = Float[Array, "9*channels outputs"]
 Outputs = Float[Array, "batch positions outputs"]
 Cells = Float[Array, "batch cells channels"]
+Kernels = Float[Array, "turns inputs outputs"]
+Stretches = Float[Array, "stretches batch*positions outputs"]
 Form = Callable[[FeatureMap, Taps, Taps, Taps, Kernel], Outputs]
 
-# Up to this many cells, the matrix costs about the same as gathering, and needs no loop or scatter.
-_MOST_CELLS_FOR_MATRIX = 128
+_TURN_SAMPLES = 1024  # so few stay in a CPU's cache
 
 
 def deformable_convolution(
@@ -38,91 +39,101 @@ def deformable_convolution(
     ys = stride * jnp.arange(rows)[:, None, None] + tap_y + offsets[..., 0::2]
     xs = stride * jnp.arange(columns)[:, None] + tap_x + offsets[..., 1::2]
     ys, xs, gains = (values.reshape(batch, -1, 9) for values in (ys, xs, modulation))
-    y = (form or _fastest_form(x))(x, ys, xs, gains, kernel.reshape(-1, len(bias)))
+    y = (form or _fastest_form(rows * columns))(x, ys, xs, gains, kernel.reshape(-1, len(bias)))
     return worth_keeping((y + bias).astype(x.dtype)).reshape(batch, rows, columns, -1)
 
 
-def _fastest_form(x: FeatureMap) -> Form:
-    if x.shape[1] * x.shape[2] <= _MOST_CELLS_FOR_MATRIX:
-        return by_matrix
-    # One tap's samples stay in a CPU's cache. An accelerator has fewer, larger kernels to launch.
-    return partial(by_gather, turns=9 if on_cpu() else 1)
+def _fastest_form(positions: int) -> Form:
+    if not on_cpu() or 9 * positions <= _TURN_SAMPLES:  # an accelerator prefers few, large kernels
+        return by_gather
+    return partial(by_gather, turns=9, stretches=-(-positions // _TURN_SAMPLES))
 
 
-def by_matrix(x: FeatureMap, ys: Taps, xs: Taps, gains: Taps, kernel: Kernel) -> Outputs:
-    batch, height, width, channels = x.shape
+class _Reads(NamedTuple):
+    """The four cells around each sample. A turn takes some taps of one stretch of positions."""
 
-    def weights(places: Taps, size: int) -> Float[Array, "batch size samples"]:
-        (low, low_weight), (high, high_weight) = _neighbours(places.reshape(batch, 1, -1), size)
-        cells = jnp.arange(size)[:, None]
-        return (cells == low) * low_weight + (cells == high) * high_weight
-
-    down, across = weights(ys, height) * gains.reshape(batch, 1, -1), weights(xs, width)
-    matrix = (down[:, :, None] * across[:, None]).reshape(batch, height * width, -1)
-    samples = product("bns,bnc->bsc", matrix.astype(x.dtype), x.reshape(batch, -1, channels))
-    return affine(samples.astype(x.dtype).reshape(batch, -1, len(kernel)), kernel)
-
-
-class _Turn(NamedTuple):
-    """Some of the taps, with the four cells around each of their samples."""
-
-    corners: Int[Array, "*turns 4 batch samples"]
-    weights: Float[Array, "*turns 4 batch samples"]
-    kernel: Float[Array, "*turns inputs outputs"]
+    corners: Int[Array, "*stretches_and_turns 4 batch samples"]
+    weights: Float[Array, "*stretches_and_turns 4 batch samples"]
 
 
 def by_gather(
-    x: FeatureMap, ys: Taps, xs: Taps, gains: Taps, kernel: Kernel, turns: int
+    x: FeatureMap,
+    ys: Taps,
+    xs: Taps,
+    gains: Taps,
+    kernel: Kernel,
+    turns: int = 1,
+    stretches: int = 1,
 ) -> Outputs:
-    batch, height, width, channels = x.shape
-    ys, xs, gains = (
-        jnp.moveaxis(taps.reshape(batch, -1, turns, 9 // turns), 2, 0).reshape(turns, batch, -1)
-        for taps in (ys, xs, gains)
-    )
+    (batch, height, width, channels), positions = x.shape, ys.shape[1]
+
+    def in_turns(taps: Taps) -> Float[Array, "stretches turns batch samples"]:
+        taps = jnp.pad(taps, [(0, 0), (0, -positions % stretches), (0, 0)])
+        taps = taps.reshape(batch, stretches, -1, turns, 9 // turns)
+        return taps.transpose(1, 3, 0, 2, 4).reshape(stretches, turns, batch, -1)
+
+    ys, xs, gains = map(in_turns, (ys, xs, gains))
     pairs = [
         (row * width + column, gains * row_weight * column_weight)
         for row, row_weight in _neighbours(ys, height)
         for column, column_weight in _neighbours(xs, width)
     ]
-    corners, weights = (jnp.stack(four, 1) for four in zip(*pairs, strict=True))
-    kernels = kernel.reshape(turns, -1, kernel.shape[1])
-    return _sum_of_turns(x.reshape(batch, -1, channels), _Turn(corners, weights, kernels))
+    reads = _Reads(*(jnp.stack(four, 2) for four in zip(*pairs, strict=True)))
+    outputs = kernel.shape[1]
+    y = _convolve(x.reshape(batch, -1, channels), reads, kernel.reshape(turns, -1, outputs))
+    y = y.reshape(stretches, batch, -1, outputs).swapaxes(0, 1)
+    return y.reshape(batch, -1, outputs)[:, :positions]
 
 
 @jax.custom_vjp
-def _sum_of_turns(cells: Cells, turns: _Turn) -> Outputs:
-    def add_turn(total: Array, turn: _Turn) -> tuple[Array, None]:
-        return total + product("ni,io->no", _samples(cells, turn), turn.kernel), None
-
-    (batch, samples), (inputs, outputs) = turns.corners.shape[-2:], turns.kernel.shape[-2:]
+def _convolve(cells: Cells, reads: _Reads, kernels: Kernels) -> Stretches:
+    kernels = kernels.astype(cells.dtype)
+    (batch, samples), (inputs, outputs) = reads.corners.shape[-2:], kernels.shape[1:]
     zeros = jnp.zeros((batch * samples * cells.shape[-1] // inputs, outputs))
-    return jax.lax.scan(add_turn, zeros, turns)[0].reshape(batch, -1, outputs)
+
+    def add_turn(total: Array, turn: tuple[_Reads, Array]) -> tuple[Array, None]:
+        return total + product("ni,io->no", _samples(cells, *turn), turn[1]), None
+
+    return jax.lax.map(lambda stretch: jax.lax.scan(add_turn, zeros, (stretch, kernels))[0], reads)
 
 
-def _sum_of_turns_backward(saved: tuple[Cells, _Turn], grad: Outputs) -> tuple[Cells, _Turn]:
+def _convolve_backward(
+    saved: tuple[Cells, _Reads, Kernels], grad: Stretches
+) -> tuple[Cells, _Reads, Kernels]:
     """Autodiff would store every sample, and scatter each corner into a map of its own."""
-    cells, turns = saved
-    grad = grad.astype(cells.dtype).reshape(-1, grad.shape[-1])
+    cells, reads, kernels = saved
+    rounded = kernels.astype(cells.dtype)
 
-    def undo_turn(d_cells: Cells, turn: _Turn) -> tuple[Cells, tuple[Array, Array]]:
-        d_kernel = product("no,ni->io", grad, _samples(cells, turn))
-        d_samples = product("no,io->ni", grad, turn.kernel).reshape(len(cells), -1, cells.shape[2])
-        d_weights = jnp.stack([_pick(cells, c) * d_samples for c in turn.corners]).sum(-1)
-        for corner, weight in zip(turn.corners, turn.weights, strict=True):
-            d_cells = _add_at(d_cells, corner, d_samples * weight[..., None])
-        return d_cells, (d_weights, d_kernel.astype(turn.kernel.dtype))
+    def undo_stretch(totals: tuple[Cells, Kernels], stretch: tuple[_Reads, Array]) -> Any:
+        (d_cells, d_kernels), (reads, grad) = totals, stretch
+        undo: Callable = partial(_undo_turn, cells, grad.astype(cells.dtype))
+        d_cells, (d_weights, more) = jax.lax.scan(undo, d_cells, (reads, rounded))
+        return (d_cells, d_kernels + more), d_weights
 
-    d_cells, d_turns = jax.lax.scan(undo_turn, jnp.zeros(cells.shape), turns)
-    return d_cells.astype(cells.dtype), _Turn(None, *d_turns)  # type: ignore[arg-type]
-
-
-_sum_of_turns.defvjp(lambda *inputs: (_sum_of_turns(*inputs), inputs), _sum_of_turns_backward)
+    zeros = jnp.zeros(cells.shape), jnp.zeros(kernels.shape)
+    (d_cells, d_kernels), d_weights = jax.lax.scan(undo_stretch, zeros, (reads, grad))
+    d_reads = _Reads(None, d_weights)  # type: ignore[arg-type]
+    return d_cells.astype(cells.dtype), d_reads, d_kernels.astype(kernels.dtype)
 
 
-def _samples(cells: Cells, turn: _Turn) -> Float[Array, "batch*positions inputs"]:
-    corners = zip(turn.corners, turn.weights, strict=True)
-    terms = (_pick(cells, corner) * weight[..., None] for corner, weight in corners)
-    return sum(terms, next(terms)).astype(cells.dtype).reshape(-1, len(turn.kernel))
+_convolve.defvjp(lambda *inputs: (_convolve(*inputs), inputs), _convolve_backward)
+
+
+def _undo_turn(
+    cells: Cells, grad: Array, d_cells: Cells, turn: tuple[_Reads, Array]
+) -> tuple[Cells, tuple[Array, Array]]:
+    reads, kernel = turn
+    d_kernel = product("no,ni->io", grad, _samples(cells, reads, kernel))
+    d_samples = product("no,io->ni", grad, kernel).reshape(len(cells), -1, cells.shape[2])
+    d_weights = jnp.stack([_pick(cells, corner) * d_samples for corner in reads.corners]).sum(-1)
+    for corner, weight in zip(*reads, strict=True):
+        d_cells = _add_at(d_cells, corner, d_samples * weight[..., None])
+    return d_cells, (d_weights, d_kernel)
+
+
+def _samples(cells: Cells, reads: _Reads, kernel: Array) -> Float[Array, "batch*positions inputs"]:
+    terms = (_pick(cells, c) * weight[..., None] for c, weight in zip(*reads, strict=True))
+    return sum(terms, next(terms)).astype(cells.dtype).reshape(-1, len(kernel))
 
 
 @jax.vmap

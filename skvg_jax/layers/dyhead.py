@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from skvg_jax.layers.deformable import deformable_convolution
 from skvg_jax.layers.linear import Conv, FeatureMap, Linear, product
+from skvg_jax.layers.mode import worth_keeping
 from skvg_jax.layers.norms import GroupNorm
 
 
@@ -52,7 +53,7 @@ class DyConv(nnx.Module):
 
     def branches(self, levels: Sequence[FeatureMap], level: int) -> list[FeatureMap]:
         """What this level, the finer one and the coarser one contribute, under one offset map."""
-        predicted = self.offset(levels[level]).astype(jnp.float32)
+        predicted = worth_keeping(self.offset(levels[level])).astype(jnp.float32)
         offsets, modulation = predicted[..., :18], jax.nn.sigmoid(predicted[..., 18:])
         branches = [self.same(levels[level], offsets, modulation)]
         if level > 0:

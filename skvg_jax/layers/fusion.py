@@ -7,12 +7,12 @@ from jaxtyping import Array, Bool, Float
 
 from skvg_jax.layers.attention import MASKED, undivided_softmax
 from skvg_jax.layers.linear import Linear, product
-from skvg_jax.layers.mode import EVALUATION, Mode
+from skvg_jax.layers.mode import EVALUATION, Mode, worth_keeping
 from skvg_jax.layers.norms import LayerNorm
 
 ImageFeatures = Float[Array, "batch positions image_width"]
 TextFeatures = Float[Array, "batch tokens text_width"]
-Scores = Float[Array, "batch positions heads*tokens"]
+Scores = Float[Array, "batch heads tokens positions"]
 
 
 class Fusion(nnx.Module):
@@ -53,42 +53,44 @@ class Fusion(nnx.Module):
         mode: Mode = EVALUATION,
     ) -> tuple[ImageFeatures, TextFeatures]:
         image, text = self.image_norm(image), self.text_norm(text)  # residuals start from these
-        scores = self._scores(image, text)
-        to_image = self._read_text(scores, text, mask, mode)
+        scores, offsets = self._scores(image, text)
+        padding = jnp.where(mask, 0, MASKED)[:, None]
+        to_image = self._read_text(scores + (offsets + padding)[..., None], text, mode)
         to_text = self._read_image(scores, image, mode)
         return (
-            (image + self.image_gate[...] * to_image).astype(image.dtype),
+            worth_keeping((image + to_image).astype(image.dtype)),
             (text + self.text_gate[...] * to_text).astype(text.dtype),
         )
 
-    def _scores(self, image: ImageFeatures, text: TextFeatures) -> Scores:
+    def _scores(
+        self, image: ImageFeatures, text: TextFeatures
+    ) -> tuple[Scores, Float[Array, "batch heads tokens"]]:
+        """The image keys' bias comes apart: a softmax over positions does not depend on it."""
         keys = self._split(self.text_key(text))
         keys *= keys.shape[-1] ** -0.5
         kernel, bias = self._split_weights(self.image_key)
-        probes = product("bthd,chd->bhtc", keys, kernel).reshape(len(text), -1, len(kernel))
-        offsets = _merge((keys * bias).sum(-1).swapaxes(1, 2))
-        return product("bnc,bmc->bnm", image, probes) + offsets[:, None]
+        probes = product("bthd,chd->bhtc", keys, kernel).astype(image.dtype)
+        scores = product("bmc,bnc->bmn", _stack_heads(probes), image)
+        return scores.reshape(*probes.shape[:3], -1), (keys * bias).sum(-1).mT
 
-    def _read_text(
-        self, scores: Scores, text: TextFeatures, mask: Bool[Array, "batch tokens"], mode: Mode
-    ) -> ImageFeatures:
-        padding = jnp.tile(jnp.where(mask, 0, MASKED), self.heads)
-        weights = jax.nn.softmax(self._split(scores + padding[:, None]))
-        weights = mode.dropout(_merge(weights), self.dropout).astype(text.dtype)
-        kernel = self._split(self.image_output.kernel[...].T)
-        values = product("bthd,chd->bhtc", self._split(self.text_value(text)), kernel)
-        read = product("bnm,bmc->bnc", weights, values.reshape(len(text), -1, len(kernel)))
-        return read + _bias(self.image_output)
+    def _read_text(self, scores: Scores, text: TextFeatures, mode: Mode) -> ImageFeatures:
+        """Already gated, since that too is cheaper on the text's side."""
+        weights = mode.dropout(_softmax_over_tokens(scores), self.dropout).astype(text.dtype)
+        kernel, gate = self._split(self.image_output.kernel[...].T), self.image_gate[...]
+        values = gate * product("bthd,chd->bhtc", self._split(self.text_value(text)), kernel)
+        read = product("bmn,bmc->bnc", _stack_heads(weights), _stack_heads(values))
+        return read + gate * _bias(self.image_output)
 
     def _read_image(self, scores: Scores, image: ImageFeatures, mode: Mode) -> TextFeatures:
-        weights, totals = undivided_softmax(scores, 1)
+        weights, totals = undivided_softmax(scores, -1)
         kept = mode.dropout(weights, self.dropout)
-        pooled = product("bnm,bnc->bmc", kept.astype(image.dtype), image) / totals[..., None]
-        pooled = pooled.reshape(len(image), self.heads, -1, image.shape[-1]).astype(image.dtype)
-        shares = self._split(kept.sum(1) / totals).swapaxes(1, 2)  # not one, under dropout
+        sums = product("bmn,bnc->bmc", _stack_heads(kept.astype(image.dtype)), image)
+        sums, kept_totals, totals = map(worth_keeping, (sums, kept.sum(-1), totals))
+        pooled = (sums.reshape(*totals.shape, -1) / totals[..., None]).astype(image.dtype)
+        shares = (kept_totals / totals).mT  # not one, under dropout
         kernel, bias = self._split_weights(self.image_value)
         values = product("bhtc,chd->bthd", pooled, kernel) + shares[..., None] * bias
-        return self.text_output(_merge(values).astype(image.dtype))
+        return self.text_output(values.reshape(*values.shape[:2], -1).astype(image.dtype))
 
     def _split(self, x: Float[Array, "... width"]) -> Float[Array, "... heads depth"]:
         return x.reshape(*x.shape[:-1], self.heads, -1)
@@ -102,5 +104,17 @@ def _bias(linear: Linear) -> Float[Array, " outputs"]:
     return linear.bias[...]
 
 
-def _merge(x: Float[Array, "... heads n"]) -> Float[Array, "... heads*n"]:
-    return x.reshape(*x.shape[:-2], -1)
+def _stack_heads(x: Float[Array, "batch heads tokens n"]) -> Float[Array, "batch heads*tokens n"]:
+    return x.reshape(len(x), -1, x.shape[-1])
+
+
+@jax.custom_jvp
+def _softmax_over_tokens(scores: Scores) -> Scores:
+    return jax.nn.softmax(scores, -2)
+
+
+@_softmax_over_tokens.defjvp
+def _softmax_tangent(primals: tuple[Scores], tangents: tuple[Scores]) -> tuple[Scores, Scores]:
+    """Autodiff's way through the division takes a CPU three times as long."""
+    weights, (change,) = _softmax_over_tokens(*primals), tangents
+    return weights, weights * (change - (weights * change).sum(-2, keepdims=True))

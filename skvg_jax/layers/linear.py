@@ -88,10 +88,11 @@ def convolve(
         patches = patches.swapaxes(2, 3).reshape(batch, height // size, width // size, -1)
         return affine(patches, matrix, bias)
     if on_cpu() and size == 3:  # XLA's CPU convolutions have no bfloat16 kernels
+        padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
         if stride == 1 and 4 * len(bias) <= x.shape[-1]:  # fewer outputs than inputs to move
-            each_tap = affine(x, jnp.moveaxis(kernel, 2, 0).reshape(x.shape[-1], -1))
+            each_tap = affine(padded, jnp.moveaxis(kernel, 2, 0).reshape(x.shape[-1], -1))
             return sum(_shifted(jnp.split(each_tap, 9, -1)), bias).astype(x.dtype)
-        return affine(jnp.concatenate(_shifted([x] * 9, stride), -1), matrix, bias)
+        return affine(jnp.concatenate(_shifted([padded] * 9, stride), -1), matrix, bias)
     y = jax.lax.conv_general_dilated(
         x,
         kernel.astype(x.dtype),
@@ -104,12 +105,11 @@ def convolve(
 
 
 def _shifted(maps: Sequence[FeatureMap], stride: int = 1) -> list[FeatureMap]:
-    """Nine maps, each as its own tap of a 3x3 kernel sees it."""
+    """Nine padded maps, each as its own tap of a 3x3 kernel sees it."""
     _, height, width, _ = maps[0].shape
-    padded = (jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]) for x in maps)
     return [
-        x[:, i : i + height : stride, j : j + width : stride]
-        for x, (i, j) in zip(padded, np.ndindex(3, 3), strict=True)
+        x[:, i : i + height - 2 : stride, j : j + width - 2 : stride]
+        for x, (i, j) in zip(maps, np.ndindex(3, 3), strict=True)
     ]
 
 

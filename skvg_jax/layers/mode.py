@@ -68,7 +68,18 @@ EVALUATION = Mode()
 
 def worth_keeping(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """Marks a small but costly result, which `remat` stores."""
-    return checkpoint_name(x, _KEPT)
+    return _kept_as_bits(x) if x.dtype == jnp.bfloat16 else checkpoint_name(x, _KEPT)
+
+
+@jax.custom_jvp
+def _kept_as_bits(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """On a CPU, XLA copies a loop's whole store of bfloat16 values to float32 to slice it."""
+    return x
+
+
+@_kept_as_bits.defjvp
+def _keep_bits(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return checkpoint_name(primals[0].view(jnp.uint16), _KEPT).view(jnp.bfloat16), tangents[0]
 
 
 def _mix(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:

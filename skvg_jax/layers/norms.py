@@ -13,10 +13,12 @@ class LayerNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        wide = x.astype(jnp.float32)
+        # With a leading axis of one, a CPU would sum the weights' gradients ten times as slowly.
+        wide = x.astype(jnp.float32).reshape(-1, x.shape[-1])
         centred = wide - wide.mean(-1, keepdims=True)
         inverse_std = jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
-        return (centred * inverse_std * self.scale[...] + self.bias[...]).astype(x.dtype)
+        y = centred * inverse_std * self.scale[...] + self.bias[...]
+        return y.astype(x.dtype).reshape(x.shape)
 
 
 class GroupNorm(nnx.Module):

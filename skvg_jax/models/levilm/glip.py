@@ -16,7 +16,7 @@ from skvg_jax.layers.dyhead import DyConv
 from skvg_jax.layers.fpn import FeaturePyramid
 from skvg_jax.layers.fusion import Fusion, ImageFeatures, TextFeatures
 from skvg_jax.layers.linear import FeatureMap, Linear, product
-from skvg_jax.layers.mode import EVALUATION, Mode
+from skvg_jax.layers.mode import EVALUATION, Mode, worth_keeping
 from skvg_jax.layers.swin import Swin
 from skvg_jax.layers.transformer import TransformerLayer
 
@@ -63,7 +63,7 @@ class TowerLayer(nnx.Module):
         shapes: LevelShapes,
         mode: Mode = EVALUATION,
     ) -> tuple[ImageFeatures, TextFeatures]:
-        image, text = self.fusion(image, text, mask, mode)
+        image, text = self.fusion(worth_keeping(image), text, mask, mode)
         text = self.text_layer(text, mask, mode=mode)
         return flatten_levels(self.dyconv(split_levels(image, shapes))), text
 
