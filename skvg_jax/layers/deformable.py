@@ -21,7 +21,7 @@ Kernels = Float[Array, "turns inputs outputs"]
 Stretches = Float[Array, "stretches batch*positions outputs"]
 Form = Callable[[FeatureMap, Taps, Taps, Taps, Kernel], Outputs]
 
-_TURN_SAMPLES = 1024  # so few stay in a CPU's cache
+_TURN_SAMPLES = 1024  # few enough to stay in a CPU's cache
 
 
 def deformable_convolution(

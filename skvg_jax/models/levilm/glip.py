@@ -63,6 +63,7 @@ class TowerLayer(nnx.Module):
         shapes: LevelShapes,
         mode: Mode = EVALUATION,
     ) -> tuple[ImageFeatures, TextFeatures]:
+        # `remat` stores its input anyway; marked, a bfloat16 one is stored as bits.
         image, text = self.fusion(worth_keeping(image), text, mask, mode)
         text = self.text_layer(text, mask, mode=mode)
         return flatten_levels(self.dyconv(split_levels(image, shapes))), text
