@@ -13,7 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TYPE_CHECKING, Any
 
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.common.markdown import markdown_table
 from data_pipelines.errors import UserError
 
 if TYPE_CHECKING:
@@ -72,14 +73,13 @@ def main() -> None:
     if arguments.format == "json":
         print(json.dumps(rows, indent=1))
     else:
-        for line in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
-            print(f"| {' | '.join(map(str, line))} |")
+        print(markdown_table([rows[0], *(row.values() for row in rows)]))
 
 
 def work_of(case: str, accelerated: bool) -> tuple[Work, Work]:
     """Ours and the peer's, for 16:9 stills. A CPU gets batches that fit 24 GB of memory."""
     from benchmarks.workload import Work
-    from data_pipelines.batch import Shape
+    from data_pipelines.batching.batch import Shape
 
     model, training = case[:6], "train" in case
     if model == "levilm":

@@ -4,7 +4,7 @@ import io
 import statistics
 import time
 
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.command import command_parser, run_command
 
 
 def main() -> None:
@@ -14,9 +14,9 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=20)
     arguments = parser.parse_args()
 
-    from data_pipelines.annotations import Record, read_annotations
-    from data_pipelines.images import open_image
-    from data_pipelines.source import open_source
+    from data_pipelines.records.annotations import Record, read_annotations
+    from data_pipelines.records.images import open_image
+    from data_pipelines.records.source import open_source
     from skvg_jax import Grounder
 
     source = open_source(arguments.data)

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.common.markdown import markdown_table
+from data_pipelines.common.storage import parse_json_lines
 from data_pipelines.errors import UserError
-from data_pipelines.storage import parse_json_lines
 
 Links = dict[int, dict[str, Any]]
 
@@ -47,13 +48,10 @@ def table(totals: dict[str, Counter[str]]) -> str:
     def percent(part: int, whole: int) -> str:
         return f"{100 * part / whole:.1f}" if whole else "-"
 
-    rows = [
-        f"| {group} | {n['queries']} | {percent(n['heads'], n['queries'])} "
-        f"| {percent(n['right'], n['found'])} | {percent(n['right'], n['wanted'])} |"
-        for group, n in totals.items()
-    ]
-    header = "| Level | Queries | Head word | Mention precision | Mention recall |"
-    return "\n".join([header, "|---|--:|--:|--:|--:|", *rows])
+    shares = (("heads", "queries"), ("right", "found"), ("right", "wanted"))
+    rows = [[g, n["queries"], *(percent(n[a], n[b]) for a, b in shares)] for g, n in totals.items()]
+    header = ["Level", "Queries", "Head word", "Mention precision", "Mention recall"]
+    return markdown_table([header, *rows])
 
 
 def main() -> None:

@@ -8,33 +8,32 @@ import numpy as np
 
 from benchmarks.workload import Timing, Work, make_batch, time_calls
 from skvg_jax.config import load_config
-from skvg_jax.inference import compile_stages, for_inference
-from skvg_jax.layers.platform import compute_dtype
-from skvg_jax.parameters import Parameters
-from skvg_jax.training import sharding
-from skvg_jax.training.initialise import abstract_network
-from skvg_jax.training.optimizer import State
-from skvg_jax.training.step import Controls, make_train_step, state_shapes
+from skvg_jax.core import sharding
+from skvg_jax.core.parameters import Parameters, parameters_of
+from skvg_jax.core.platform import compute_dtype
+from skvg_jax.inference.answering import compile_stages, for_inference
+from skvg_jax.inference.initialise import abstract_network
+from skvg_jax.training.optimizer import make_optimizer
+from skvg_jax.training.state import new_state, state_shapes
+from skvg_jax.training.step import make_train_step
 
 
 def measure(work: Work, setting: str, repeats: int) -> Timing:
     config = load_config(work.model, [f"--config.precision={setting}"])
     mesh, network = sharding.one_device_mesh(), abstract_network(config)
-    shapes, batch = state_shapes(network, config, mesh), make_batch(work)
-    parameters = _random_parameters(shapes["parameters"])
+    parameters, batch = _random_parameters(parameters_of(network)), make_batch(work)
 
     if work.training:
-        train_step = make_train_step(network, config, mesh)
-        zeros = {name: np.zeros(p.shape, p.dtype) for name, p in shapes["first_moments"].items()}
-        state = State(parameters=parameters, first_moments=zeros, second_moments=zeros)
-        state = jax.device_put(state, sharding.shardings_of(shapes), may_alias=False)
-        votes = np.zeros(work.images, np.int32)
-        controls = Controls(np.int32(0), np.float32(1e-6), np.float32(1 / work.queries))
-        del parameters, zeros
+        optimizer = make_optimizer(parameters, 10**6, config.optimizer)
+        train_step = make_train_step(network, optimizer, mesh, config.microbatches, config.remat)
+        shapes = state_shapes(parameters, optimizer, mesh)
+        parameters = jax.device_put(parameters, sharding.replicated(mesh), may_alias=False)
+        state = new_state(parameters, optimizer, shapes)
+        stop_flags, weight = np.zeros(work.images, np.int32), np.float32(1 / work.queries)
 
         def call() -> None:
             nonlocal state
-            state, metrics = train_step(state, batch, votes, controls)
+            state, metrics = train_step(state, batch, stop_flags, weight)
             assert np.isfinite(jax.block_until_ready((state, metrics))[1]["loss"])
     else:
         see, propose = compile_stages(network, mesh)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from transformers.models.detr import modeling_detr
 
 from benchmarks.workload import Timing, Work, make_batch, time_calls
-from data_pipelines.batch import Batch
+from data_pipelines.batching.batch import Batch
 
 
 class TorchKeViLI(nn.Module):

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.command import command_parser, run_command
 
 
 def main() -> None:
@@ -13,10 +13,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args()
 
-    from data_pipelines.loader import Loader
-    from data_pipelines.prepared import prepare
+    from data_pipelines.batching.loader import Loader
+    from data_pipelines.dataset.cache import prepare
     from skvg_jax.config import load_config
-    from skvg_jax.loading import text_encoder
+    from skvg_jax.inference.loading import text_encoder
 
     config = load_config(arguments.config, [f"--config.data.source={arguments.data}"])
     split = prepare(config.data).split("train")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_pipelines.batch import Batch, Shape, empty_batch
+from data_pipelines.batching.batch import Batch, Shape, empty_batch
 
 STORY_TOKENS, QUERY_TOKENS, TEMPLATE_TOKENS = 75, 8, 7
 

@@ -9,7 +9,7 @@ def data_config() -> ConfigDict:
     # The dataset
     config.source = ""  # a folder or zip in SK-VG's layout, local or gs://
     config.generated = (0, 0, 0)  # with no source: how many train, val and test scenes to draw
-    config.box_format = "auto"  # see annotations.BOX_FORMATS
+    config.box_format = "auto"  # see records.annotations.BOX_FORMATS
     config.skip_invalid = False
     config.stored_side = 1333  # images are stored with no side longer than this
     config.cache = ""  # where prepared datasets go; by default $SKVG_CACHE or ~/.cache/skvg-jax

@@ -1,57 +1,11 @@
 """Turn Label Studio's JSON export and its photos into a dataset in SK-VG's layout."""
 
-import logging
-import random
-import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
-from data_pipelines.command import command_parser, run_command
-from data_pipelines.errors import UserError, listing
-from data_pipelines.layout import Entry, new_dataset, summary, write_annotations
+from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.importers.writer import summary
 
-LABELLING_CONFIG = Path(__file__).with_name("label_studio.xml")
-_TRAIN_SHARE = 0.6
-
-_log = logging.getLogger(__name__)
-
-
-def convert(
-    file: Path, photos: Path, out: Path, seed: int = 0, skip_invalid: bool = False
-) -> dict[str, list[Entry]]:
-    from data_pipelines.label_studio import read_export  # slow to import
-
-    with new_dataset(out) as folder:
-        export = read_export(file, photos)
-        if export.problems:
-            headline = f"Invalid tasks and boxes: {len(export.problems)}"
-            if not skip_invalid:
-                advice = "Put them right and export again, or pass --skip_invalid."
-                raise UserError(listing(headline, export.problems, advice))
-            _log.warning(listing(headline, export.problems, "These are left out."))
-        if not export.entries:
-            raise UserError(f"{file} has no submitted annotation with a story, box and query.")
-        if export.unlabelled:
-            _log.info("Tasks left out as skipped or without a box: %d", export.unlabelled)
-        for name in export.entries:
-            (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(photos / name, folder / "images" / name)
-        splits = {
-            split: [entry for name in names for entry in export.entries[name]]
-            for split, names in split_images(export.entries, seed).items()
-        }
-        write_annotations(folder, splits)
-    return splits
-
-
-def split_images(names: Iterable[str], seed: int) -> dict[str, list[str]]:
-    """60% to train, as in the paper; val and test share the rest, and test gets an odd one."""
-    order = sorted(names)
-    random.Random(seed).shuffle(order)
-    train = round(_TRAIN_SHARE * len(order))
-    val = train + (len(order) - train) // 2
-    parts = {"train": order[:train], "val": order[train:val], "test": order[val:]}
-    return {split: sorted(part) for split, part in parts.items() if part}
+LABELLING_CONFIG = Path(__file__).parent / "importers/label_studio.xml"
 
 
 def main() -> None:
@@ -69,6 +23,8 @@ def main() -> None:
     if arguments.print_config:
         print(LABELLING_CONFIG.read_text(encoding="utf-8"), end="")
     elif all(paths):
+        from data_pipelines.importers.label_studio import convert
+
         print(summary(convert(*paths, arguments.seed, arguments.skip_invalid)))
     else:
         parser.error("give --export, --images and --out, or --print_config")

@@ -1,7 +1,7 @@
 """Check, resize, parse and link a dataset, and write it as TFDS. Prints the prepared folder."""
 
-from data_pipelines.arguments import add_preparation_arguments, preparation_config
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.arguments import add_preparation_arguments, preparation_config
+from data_pipelines.common.command import command_parser, run_command
 
 
 def main() -> None:
@@ -10,9 +10,9 @@ def main() -> None:
     parser.add_argument("--links", metavar="FILE", help="also write the links here, as JSON Lines")
     arguments = parser.parse_args()
 
-    from data_pipelines.links import write_links
-    from data_pipelines.prepared import prepare
-    from data_pipelines.storage import absolute
+    from data_pipelines.common.storage import absolute
+    from data_pipelines.dataset.cache import prepare
+    from data_pipelines.dataset.links import write_links
 
     prepared = prepare(preparation_config(arguments, text="qks"))
     if arguments.links:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.command import command_parser, run_command
 from data_pipelines.errors import UserError
 
 
@@ -15,11 +15,12 @@ def main() -> None:
         raise UserError(f"{arguments.out} already holds weights. Choose another --out.")
 
     from skvg_jax.config import load_config
-    from skvg_jax.parameters import parameters_of
-    from skvg_jax.training.initialise import abstract_network
-    from skvg_jax.weights.glip import read_official, write_converted
+    from skvg_jax.core.parameters import parameters_of
+    from skvg_jax.inference.initialise import abstract_network
+    from skvg_jax.weights.files import read_pytorch
+    from skvg_jax.weights.glip import write_converted
 
-    tensors = read_official(arguments.glip)
+    tensors = read_pytorch(arguments.glip)
     is_large = any(".layers.2.blocks.17." in name for name in tensors)
     network = abstract_network(load_config("levilm:large" if is_large else "levilm:tiny"))
     write_converted(tensors, parameters_of(network), arguments.out, str(arguments.glip))

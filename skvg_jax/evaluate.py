@@ -1,10 +1,10 @@
 """Print the paper's table for runs, predictions files, or methods that need no training."""
 
-from data_pipelines.arguments import add_data_arguments
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.arguments import add_data_arguments
+from data_pipelines.common.command import command_parser, run_command
 from data_pipelines.errors import UserError
-from skvg_jax.runtime import add_host_arguments, hosts, is_first_host
-from skvg_jax.scoring.arguments import add_table_arguments, print_table
+from skvg_jax.core.hosts import hosts, is_first_host
+from skvg_jax.experiments.arguments import add_host_arguments, add_table_arguments
 
 
 def main() -> None:
@@ -31,14 +31,16 @@ def main() -> None:
         raise UserError("--save_predictions takes one source at a time.")
 
     with hosts(arguments):
-        from data_pipelines.storage import absolute
-        from skvg_jax.evaluation import evaluate
+        from data_pipelines.common.storage import absolute
+        from skvg_jax.experiments.score_source import evaluate
         from skvg_jax.scoring.predictions import write_predictions
+        from skvg_jax.scoring.tables import format_table
 
         results = [evaluate(kind, name, arguments, overrides) for kind, name in arguments.sources]
         if not is_first_host():
             return
-        print_table([row for result in results for row in result.rows], arguments)
+        rows = [row for result in results for row in result.rows]
+        print(format_table(rows, arguments.format, arguments.published))
         if arguments.save_predictions:
             write_predictions(absolute(arguments.save_predictions), results[0].answers)
         if arguments.report:

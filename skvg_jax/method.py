@@ -1,21 +1,17 @@
 """What the evaluator and the predictor ask of a method."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from PIL.Image import Image
 
-from data_pipelines.scenes import Box, Span, Story
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-    from data_pipelines.prepared import PreparedSplit
+from data_pipelines.dataset.splits import PreparedSplit
+from data_pipelines.records.analysis import Span
+from data_pipelines.records.scenes import Box, Story
 
 
 @dataclass(frozen=True)
@@ -43,13 +39,13 @@ class Method(ABC):
         """The work done once an image. `image` may be a reduced copy of an original of `size`."""
 
     @abstractmethod
-    def answer(self, seen: Any, story: Story) -> list[Answer]:
+    def answer(self, features: Any, story: Story) -> list[Answer]:
         """One answer for each of the story's queries, given what `see` returned."""
 
     def answer_split(self, split: PreparedSplit) -> Iterator[tuple[int, Answer]]:
         """Every query's record index and answer."""
         for scene, image in split:
-            seen = self.see(image, scene.size)
+            features = self.see(image, scene.size)
             for story in scene.stories:
                 indices = (query.index for query in story.queries)
-                yield from zip(indices, self.answer(seen, story), strict=True)
+                yield from zip(indices, self.answer(features, story), strict=True)

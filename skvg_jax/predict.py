@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.command import command_parser, run_command
 from data_pipelines.errors import UserError
 
 
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, metavar="PNG", help="draw the answers and the cast")
     arguments, overrides = parser.parse_known_args()
 
-    from skvg_jax.requests import Request, read_requests
+    from skvg_jax.inference.requests import Request, read_requests
 
     one_photo = (arguments.image, arguments.story, arguments.query, arguments.out)
     if arguments.requests and not any(one_photo):
@@ -35,7 +35,7 @@ def main() -> None:
     if arguments.out and arguments.out.resolve() == Path(arguments.image).resolve():
         raise UserError("--out would overwrite the photo. Choose another file.")
 
-    from skvg_jax.grounder import Grounder
+    from skvg_jax.inference.grounder import Grounder
 
     grounder = Grounder(arguments.config, workdir=arguments.workdir, overrides=overrides)
     for request in requests:
@@ -43,7 +43,7 @@ def main() -> None:
         for grounding in groundings:
             print(json.dumps({"image": request.image, **asdict(grounding)}), flush=True)
     if arguments.out:
-        from skvg_jax.illustration import illustrate
+        from skvg_jax.inference.illustration import illustrate
 
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
         picture = illustrate(arguments.image, groundings)

@@ -2,10 +2,10 @@
 
 import logging
 
-from data_pipelines.arguments import add_data_arguments, apply_data_arguments
-from data_pipelines.command import command_parser, run_command
-from skvg_jax.runtime import add_host_arguments, hosts, is_first_host
-from skvg_jax.scoring.arguments import add_table_arguments, print_table
+from data_pipelines.common.arguments import add_data_arguments, apply_data_arguments
+from data_pipelines.common.command import command_parser, run_command
+from skvg_jax.core.hosts import hosts, is_first_host
+from skvg_jax.experiments.arguments import add_host_arguments, add_table_arguments
 
 SETTINGS = (
     *(("kevili", text) for text in ("q", "qk")),
@@ -27,7 +27,8 @@ def main() -> None:
     add_host_arguments(parser)
     arguments, overrides = parser.parse_known_args()
 
-    from skvg_jax.config import apply_overrides, has_setting, load_config, trains
+    from skvg_jax.config import load_config
+    from skvg_jax.core.settings import apply_overrides, has_setting, trains
 
     specs = [f"quickstart:{m},{v}" if arguments.toy else f"{m}:{v}" for m, v in SETTINGS]
     configs = [load_config(spec) for spec in specs]
@@ -40,10 +41,11 @@ def main() -> None:
             config.update(epochs=0.0, total_steps=0)
 
     with hosts(arguments):
-        from data_pipelines.prepared import prepare
-        from skvg_jax.experiment import run_experiment
-        from skvg_jax.runs import Run
-        from skvg_jax.runtime import first_host_first
+        from data_pipelines.dataset.cache import prepare
+        from skvg_jax.core.hosts import first_host_first
+        from skvg_jax.experiments.train_and_test import run_experiment
+        from skvg_jax.inference.runs import Run
+        from skvg_jax.scoring.tables import format_table
 
         with first_host_first("linked"):
             prepare(configs[-1].data)  # a missing resolver should not show only after days
@@ -53,7 +55,7 @@ def main() -> None:
             _log.info("Setting %s", name)
             rows += run_experiment(config, Run(f"{arguments.workdir}/{name}"))
         if is_first_host():
-            print_table(rows, arguments)
+            print(format_table(rows, arguments.format, arguments.published))
 
 
 if __name__ == "__main__":

@@ -3,18 +3,18 @@
 import re
 from pathlib import Path
 
-from data_pipelines.arguments import add_data_arguments, apply_data_arguments
-from data_pipelines.command import command_parser, run_command
-from skvg_jax.runtime import add_host_arguments, hosts, is_first_host
+from data_pipelines.common.arguments import add_data_arguments, apply_data_arguments
+from data_pipelines.common.command import command_parser, run_command
+from skvg_jax.core.hosts import hosts, is_first_host
+from skvg_jax.experiments.arguments import add_host_arguments
 
 
 def main() -> None:
     parser = command_parser("skvg_jax.train", __doc__, overrides=True)
     parser.add_argument(
         "--config",
-        required=True,
         metavar="FILE[:VARIANT]",
-        help="a file, or a shipped config's name",
+        help="a file, or a shipped config's name; without it, --workdir resumes with its own",
     )
     parser.add_argument("--workdir", metavar="RUN", help="by default runs/NAME[-VARIANT]")
     parser.add_argument(
@@ -26,10 +26,20 @@ def main() -> None:
     add_data_arguments(parser)
     add_host_arguments(parser)
     arguments, overrides = parser.parse_known_args()
+    if not (arguments.config or arguments.workdir):
+        parser.error("give --config, or the --workdir of a run to resume")
 
     from skvg_jax.config import load_config
+    from skvg_jax.core.settings import apply_overrides
+    from skvg_jax.inference.runs import Run
 
-    config = load_config(arguments.config, overrides)
+    file, _, variant = (arguments.config or "").partition(":")
+    name = "-".join([Path(file).stem, *re.findall(r"\w+", variant)])
+    run = Run(arguments.workdir or f"runs/{name}")
+    config = load_config(arguments.config) if arguments.config else run.config()
+    if any(override.startswith("--config.epochs=") for override in overrides):
+        config.total_steps = 0  # or it would take precedence
+    apply_overrides(config, overrides)
     apply_data_arguments(arguments, config.data)
     if arguments.dry_run is not None:
         from skvg_jax.training.dry_run import dry_run
@@ -38,13 +48,10 @@ def main() -> None:
         return
 
     with hosts(arguments):
-        from skvg_jax.experiment import run_experiment
-        from skvg_jax.runs import Run
+        from skvg_jax.experiments.train_and_test import run_experiment
         from skvg_jax.scoring.tables import format_table
 
-        file, _, variant = arguments.config.partition(":")
-        name = "-".join([Path(file).stem, *re.findall(r"\w+", variant)])
-        rows = run_experiment(config, Run(arguments.workdir or f"runs/{name}"))
+        rows = run_experiment(config, run)
         if is_first_host():
             print(format_table(rows, "markdown"))
 

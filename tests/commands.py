@@ -1,12 +1,23 @@
 """Runs the product's commands as a user would."""
 
 import atexit
+import io
 import os
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests/data"
+
+
+def call(command, *arguments):
+    """The standard output of a command's module, run in this process."""
+    with mock.patch("sys.argv", ["", *map(str, arguments)]), redirect_stdout(io.StringIO()) as out:
+        command.main()
+    return out.getvalue()
 
 
 def start(module, *arguments, devices=1, program=None, **options):

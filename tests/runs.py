@@ -11,7 +11,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from filelock import FileLock
 
-from skvg_jax.runs import Run
+from skvg_jax.inference.runs import Run
 from tests.commands import run
 
 
@@ -41,10 +41,12 @@ def saved_steps(folder):
 
 def last_state(folder):
     path = folder / "checkpoints" / str(saved_steps(folder)[-1])
-    checkpointer = ocp.PyTreeCheckpointer()
-    tree = checkpointer.metadata(path).item_metadata.tree
-    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-    return checkpointer.restore(path, ocp.args.PyTreeRestore(restore_args=as_numpy))
+    checkpointer, state = ocp.PyTreeCheckpointer(), {}
+    for item in ("parameters", "opt_state"):
+        tree = checkpointer.metadata(path / item).item_metadata.tree
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
+        state[item] = checkpointer.restore(path / item, ocp.args.PyTreeRestore(None, as_numpy))
+    return state
 
 
 def best_boxes(path):

@@ -41,14 +41,15 @@ def test_a_wheel_holds_the_configs_and_data_files_and_claims_no_other_name(tmp_p
 def test_help_and_scoring_import_no_framework():
     modules = [
         *(f"skvg_jax.{name}" for name in COMMANDS),
-        "skvg_jax.evaluation",
+        "skvg_jax.experiments.score_source",
         "benchmarks.compare",
     ]
     assert not imported_by(f"import {', '.join(modules)}") & HEAVY
 
 
 def test_models_training_and_the_benchmark_need_only_jax():
-    modules = "skvg_jax.experiment, skvg_jax.models.kevili, skvg_jax.models.levilm, benchmarks.ours"
+    modules = "skvg_jax.experiments.train_and_test, benchmarks.ours, "
+    modules += "skvg_jax.models.kevili, skvg_jax.models.levilm"
     assert imported_by(f"import {modules}") & HEAVY == {"jax"}
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from data_pipelines.errors import UserError
-from data_pipelines.linguistics.analysis import Parse, QueryAnalysis, StoryAnalysis
 from data_pipelines.linguistics.coreference import find_clusters
+from data_pipelines.linguistics.entity_linking import link
 from data_pipelines.linguistics.fcoref import FCoref
-from data_pipelines.linguistics.links import link
 from data_pipelines.linguistics.parser import Parser
 from data_pipelines.linguistics.reading import Reading
 from data_pipelines.linguistics.references import find_reference
+from data_pipelines.records.analysis import Parse, QueryAnalysis, StoryAnalysis
 
 _STORIES_AT_ONCE = 128
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
-from data_pipelines.linguistics.analysis import Parse
 from data_pipelines.linguistics.lexicon import ANIMALS, may_be_person, word_set
 from data_pipelines.linguistics.phrases import Phrase, is_side, is_time
+from data_pipelines.records.analysis import Parse
 
 _BREAKS = frozenset(",;:()—–.!?")
 _RELATIVES = word_set("who whom whose which")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from data_pipelines.linguistics.analysis import Parse
 from data_pipelines.linguistics.clauses import Clause, Syntax, find_clauses
 from data_pipelines.linguistics.lexicon import ANIMALS, PLAIN_PEOPLE, sex_of
 from data_pipelines.linguistics.phrases import (
@@ -13,7 +12,7 @@ from data_pipelines.linguistics.phrases import (
     is_side,
     is_time,
 )
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Parse, Span
 
 _BEAM = 8
 _FADING = 0.35  # what is left of a mention's salience one sentence later

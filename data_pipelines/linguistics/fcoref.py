@@ -9,7 +9,7 @@ import numpy as np
 import spacy
 
 from data_pipelines.errors import UserError
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Span
 
 _OR_RULES = "or choose the rules with --coref rules (--config.data.coref=rules in a config)."
 

@@ -19,9 +19,8 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from data_pipelines.errors import UserError
-from data_pipelines.linguistics.analysis import Parse, Word
 from data_pipelines.linguistics.lexicon import PEOPLE, TIMES, word_set
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Parse, Span, Word
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from data_pipelines.linguistics.analysis import Parse
 from data_pipelines.linguistics.lexicon import ANIMALS, PEOPLE, TIMES, may_be_person, word_set
+from data_pipelines.records.analysis import Parse
 
 _DETERMINERS = word_set("DT PDT")
 _ADJECTIVES = word_set("JJ JJR JJS CD")

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from data_pipelines.linguistics.analysis import Parse
 from data_pipelines.linguistics.clauses import Clause, find_clauses
 from data_pipelines.linguistics.lexicon import ANIMALS, sex_of
 from data_pipelines.linguistics.phrases import (
@@ -16,7 +15,7 @@ from data_pipelines.linguistics.phrases import (
     is_side,
     is_time,
 )
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Parse, Span
 
 
 @dataclass(eq=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from data_pipelines.linguistics.analysis import Parse
 from data_pipelines.linguistics.lexicon import may_be_person
 from data_pipelines.linguistics.phrases import Phrase, find_phrases, is_side
+from data_pipelines.records.analysis import Parse
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from skvg_jax.layers.linear import Linear, product
-from skvg_jax.layers.mode import EVALUATION, Mode
+from skvg_jax.layers.dropout import Rngs, dropout
+from skvg_jax.layers.linear import Linear, einsum
 
 # Finite, so that a row of pure padding gives a finite result and no NaN gradient.
 MASKED = -1e9
@@ -34,20 +34,20 @@ class Attention(nnx.Module):
         values: Float[Array, "*batch sources width"],
         mask: Bool[Array, "*#batch sources"] | None = None,
         bias: Float[Array, "*#batch #heads targets sources"] | None = None,
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> Float[Array, "*batch targets width"]:
         """`mask` is true for the sources that may be attended to."""
         q = self._split(self.query(queries))
         k = self._split(self.key(keys))
         v = self._split(self.value(values))
-        scores = product("...td,...sd->...ts", q * q.shape[-1] ** -0.5, k)
+        scores = einsum("...td,...sd->...ts", q * q.shape[-1] ** -0.5, k).astype(jnp.float32)
         if bias is not None:
             scores += bias
         if mask is not None:
             scores += jnp.where(mask, 0, MASKED)[..., None, None, :]
         weights, totals = undivided_softmax(scores, -1)
-        kept = mode.dropout(weights, self.dropout).astype(v.dtype)
-        mixed = (product("...ts,...sd->...td", kept, v) / totals[..., None]).astype(v.dtype)
+        kept = dropout(weights, self.dropout, rngs).astype(v.dtype)
+        mixed = (einsum("...ts,...sd->...td", kept, v) / totals[..., None]).astype(v.dtype)
         return self.output(mixed.swapaxes(-2, -3).reshape(queries.shape))
 
     def _split(self, x: Float[Array, "*batch n width"]) -> Float[Array, "*batch heads n depth"]:

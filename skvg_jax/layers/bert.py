@@ -1,14 +1,17 @@
 """BERT, without its pooler."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from skvg_jax.layers.mode import EVALUATION, Mode
-from skvg_jax.layers.norms import LayerNorm
+from skvg_jax.layers.dropout import Rngs, dropout
+from skvg_jax.layers.linear import LayerNorm
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 
 
@@ -25,6 +28,20 @@ class BertSpec:
     epsilon: float = 1e-12
     dropout: float = 0.1
 
+    @classmethod
+    def from_transformers(cls, config: Mapping[str, Any]) -> "BertSpec":
+        return cls(
+            vocabulary=config["vocab_size"],
+            width=config["hidden_size"],
+            depth=config["num_hidden_layers"],
+            heads=config["num_attention_heads"],
+            hidden=config["intermediate_size"],
+            positions=config["max_position_embeddings"],
+            token_types=config["type_vocab_size"],
+            first_position=config["pad_token_id"] + 1 if config["model_type"] == "roberta" else 0,
+            epsilon=config["layer_norm_eps"],
+        )
+
     @property
     def layer(self) -> LayerSpec:
         return LayerSpec(
@@ -35,25 +52,24 @@ class BertSpec:
 class Bert(nnx.Module):
     def __init__(self, spec: BertSpec, *, rngs: nnx.Rngs) -> None:
         self.spec = spec
-        normal = nnx.initializers.normal(0.1)
-        self.words = nnx.Param(normal(rngs.params(), (spec.vocabulary, spec.width)))
-        self.positions = nnx.Param(normal(rngs.params(), (spec.positions, spec.width)))
-        self.token_types = nnx.Param(jnp.zeros((spec.token_types, spec.width)))
-        self.norm = LayerNorm(spec.width, spec.epsilon)
+        embed = partial(nnx.Embed, features=spec.width, rngs=rngs)
+        self.words = embed(spec.vocabulary, embedding_init=nnx.initializers.normal(0.1))
+        self.positions = embed(spec.positions, embedding_init=nnx.initializers.normal(0.1))
+        self.token_types = embed(spec.token_types, embedding_init=nnx.initializers.zeros)
+        self.norm = LayerNorm(spec.width, epsilon=spec.epsilon, rngs=rngs)
         self.layers = nnx.List(TransformerLayer(spec.layer, rngs=rngs) for _ in range(spec.depth))
 
     def __call__(
         self,
         ids: Int[Array, "*batch tokens"],
         mask: Bool[Array, "*batch tokens"],
-        type_ids: Int[Array, "*batch tokens"] | int = 0,
         *,
         dtype: DTypeLike = jnp.float32,
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> Float[Array, "*batch tokens width"]:
-        positions = self.positions[...][self.spec.first_position :][: ids.shape[-1]]
-        x = self.words[...][ids] + self.token_types[...][type_ids] + positions
-        x = mode.dropout(self.norm(x), self.spec.dropout).astype(dtype)
+        positions = self.positions(self.spec.first_position + jnp.arange(ids.shape[-1]))
+        x = self.words(ids) + self.token_types(jnp.zeros(1, int)) + positions
+        x = dropout(self.norm(x), self.spec.dropout, rngs).astype(dtype)
         for layer in self.layers:
-            x = mode.run(layer, x, mask, mode=mode)
+            x = layer(x, mask, rngs=rngs)
         return x

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from skvg_jax.layers.dropout import Rngs
 from skvg_jax.layers.linear import Linear
-from skvg_jax.layers.mode import EVALUATION, Mode
 from skvg_jax.layers.resnet import ResNet
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 
@@ -30,13 +30,13 @@ class DetrEncoder(nnx.Module):
         self,
         pixels: Float[Array, "images height width 3"],
         mask: Bool[Array, "images rows columns"],
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> Float[Array, "images rows*columns width"]:
-        x = self.projection(self.resnet(pixels, mode))
+        x = self.projection(self.resnet(pixels))
         x = x.reshape(len(x), -1, x.shape[-1])
         positions = _positions(mask, x.shape[-1]).reshape(x.shape)
         for layer in self.layers:
-            x = mode.run(layer, x, mask.reshape(len(x), -1), positions=positions, mode=mode)
+            x = layer(x, mask.reshape(len(x), -1), positions=positions, rngs=rngs)
         return x
 
 

@@ -11,31 +11,30 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from skvg_jax.layers.deformable import deformable_convolution
-from skvg_jax.layers.linear import Conv, FeatureMap, Linear, product
-from skvg_jax.layers.mode import worth_keeping
-from skvg_jax.layers.norms import GroupNorm
+from skvg_jax.layers.linear import Conv3x3, FeatureMap, GroupNorm, Linear, einsum
+from skvg_jax.layers.remat import saved
 
 
 class Branch(nnx.Module):
     def __init__(self, width: int, groups: int, stride: int, *, rngs: nnx.Rngs) -> None:
-        self.conv = Conv(width, width, 3, stride=stride, rngs=rngs)
-        self.norm = GroupNorm(width, groups)
+        self.conv = Conv3x3(width, width, strides=stride, rngs=rngs)
+        self.norm = GroupNorm(width, groups, rngs=rngs)
 
     def __call__(self, x: FeatureMap, offsets: FeatureMap, modulation: FeatureMap) -> FeatureMap:
-        kernel, bias, stride = self.conv.kernel[...], self.conv.bias[...], self.conv.stride
+        kernel, bias, stride = self.conv.kernel[...], self.conv.bias[...], self.conv.strides
         return self.norm(deformable_convolution(x, offsets, modulation, kernel, bias, stride))
 
 
 class DyConv(nnx.Module):
     def __init__(self, width: int, groups: int, *, rngs: nnx.Rngs) -> None:
-        self.offset = Conv(width, 27, 3, rngs=rngs, init=nnx.initializers.zeros)
+        self.offset = Conv3x3(width, 27, rngs=rngs, kernel_init=nnx.initializers.zeros)
         self.same = Branch(width, groups, 1, rngs=rngs)
         self.finer = Branch(width, groups, 2, rngs=rngs)
         self.coarser = Branch(width, groups, 1, rngs=rngs)
         small = nnx.initializers.normal(0.01)
-        self.scale_attention = Linear(width, 1, rngs=rngs, init=small)
+        self.scale_attention = Linear(width, 1, rngs=rngs, kernel_init=small)
         self.squeeze = Linear(width, width // 4, rngs=rngs)
-        self.excite = Linear(width // 4, 4 * width, rngs=rngs, init=small)
+        self.excite = Linear(width // 4, 4 * width, rngs=rngs, kernel_init=small)
 
     def __call__(self, levels: Sequence[FeatureMap]) -> list[FeatureMap]:
         outputs = []
@@ -53,7 +52,7 @@ class DyConv(nnx.Module):
 
     def branches(self, levels: Sequence[FeatureMap], level: int) -> list[FeatureMap]:
         """What this level, the finer one and the coarser one contribute, under one offset map."""
-        predicted = worth_keeping(self.offset(levels[level])).astype(jnp.float32)
+        predicted = saved(self.offset(levels[level])).astype(jnp.float32)
         offsets, modulation = predicted[..., :18], jax.nn.sigmoid(predicted[..., 18:])
         branches = [self.same(levels[level], offsets, modulation)]
         if level > 0:
@@ -86,8 +85,8 @@ def _upsample(x: FeatureMap, size: Sequence[int]) -> FeatureMap:
     if x.shape[1:3] == tuple(size):
         return x
     down, across = (_interpolation(old, new) for old, new in zip(x.shape[1:3], size, strict=True))
-    wide = product("bhwc,wx->bhxc", x.astype(jnp.float32), across)
-    return product("bhxc,hy->byxc", wide, down).astype(x.dtype)
+    wide = einsum("bhwc,wx->bhxc", x.astype(jnp.float32), across)
+    return einsum("bhxc,hy->byxc", wide, down).astype(x.dtype)
 
 
 def _interpolation(old: int, new: int) -> Float[Array, "old new"]:

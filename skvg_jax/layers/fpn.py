@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from skvg_jax.layers.linear import Conv, FeatureMap, Linear
-from skvg_jax.layers.mode import EVALUATION, Mode
+from skvg_jax.layers.dropout import Rngs
+from skvg_jax.layers.linear import Conv3x3, FeatureMap, Linear
 
 
 class FeaturePyramid(nnx.Module):
@@ -15,28 +15,28 @@ class FeaturePyramid(nnx.Module):
         self, inputs: Sequence[int], width: int, levels: int, drop_block: float, *, rngs: nnx.Rngs
     ) -> None:
         self.laterals = nnx.List(Linear(channels, width, rngs=rngs) for channels in inputs)
-        self.outputs = nnx.List(Conv(width, width, 3, rngs=rngs) for _ in inputs)
+        self.outputs = nnx.List(Conv3x3(width, width, rngs=rngs) for _ in inputs)
         self.extras = nnx.List(
-            Conv(width, width, 3, stride=2, rngs=rngs) for _ in range(levels - len(inputs))
+            Conv3x3(width, width, strides=2, rngs=rngs) for _ in range(levels - len(inputs))
         )
         self.drop_block = drop_block
 
-    def __call__(self, maps: Sequence[FeatureMap], mode: Mode = EVALUATION) -> list[FeatureMap]:
+    def __call__(self, maps: Sequence[FeatureMap], rngs: Rngs = None) -> list[FeatureMap]:
         x = self.laterals[-1](maps[-1])
         levels = [self.outputs[-1](x)]
         for level in reversed(range(len(maps) - 1)):
             x = self.laterals[level](maps[level]) + x.repeat(2, 1).repeat(2, 2)
-            levels.insert(0, self.outputs[level](_drop_blocks(x, self.drop_block, mode)))
+            levels.insert(0, self.outputs[level](_drop_blocks(x, self.drop_block, rngs)))
         for number, extra in enumerate(self.extras):
             levels.append(extra(jax.nn.relu(levels[-1]) if number else levels[-1]))
         return levels
 
 
-def _drop_blocks(x: FeatureMap, rate: float, mode: Mode) -> FeatureMap:
+def _drop_blocks(x: FeatureMap, rate: float, rngs: Rngs) -> FeatureMap:
     """Zeroes 3x3 blocks. Each image is rescaled by its own kept share, not by its batch's."""
-    if mode.seeds is None or rate == 0:
+    if rngs is None or rate == 0:
         return x
-    centres = mode.bernoulli(rate / 9, (*x.shape[:3], 1))
+    centres = rngs.bernoulli(rate / 9, (*x.shape[:3], 1))
     kept = ~jax.lax.reduce_window(
         centres, False, jax.lax.bitwise_or, (1, 3, 3, 1), (1,) * 4, "SAME"
     )

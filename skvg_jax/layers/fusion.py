@@ -6,9 +6,9 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from skvg_jax.layers.attention import MASKED, undivided_softmax
-from skvg_jax.layers.linear import Linear, product
-from skvg_jax.layers.mode import EVALUATION, Mode, worth_keeping
-from skvg_jax.layers.norms import LayerNorm
+from skvg_jax.layers.dropout import Rngs, dropout
+from skvg_jax.layers.linear import LayerNorm, Linear, einsum
+from skvg_jax.layers.remat import saved
 
 ImageFeatures = Float[Array, "batch positions image_width"]
 TextFeatures = Float[Array, "batch tokens text_width"]
@@ -34,7 +34,8 @@ class Fusion(nnx.Module):
         *,
         rngs: nnx.Rngs,
     ) -> None:
-        self.image_norm, self.text_norm = LayerNorm(image_width), LayerNorm(text_width)
+        self.image_norm = LayerNorm(image_width, rngs=rngs)
+        self.text_norm = LayerNorm(text_width, rngs=rngs)
         self.image_key = Linear(image_width, width, rngs=rngs)
         self.text_key = Linear(text_width, width, rngs=rngs)
         self.image_value = Linear(image_width, width, rngs=rngs)
@@ -50,15 +51,15 @@ class Fusion(nnx.Module):
         image: ImageFeatures,
         text: TextFeatures,
         mask: Bool[Array, "batch tokens"],
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> tuple[ImageFeatures, TextFeatures]:
         image, text = self.image_norm(image), self.text_norm(text)  # residuals start from these
         scores, offsets = self._scores(image, text)
         padding = jnp.where(mask, 0, MASKED)[:, None]
-        to_image = self._read_text(scores + (offsets + padding)[..., None], text, mode)
-        to_text = self._read_image(scores, image, mode)
+        to_image = self._read_text(scores + (offsets + padding)[..., None], text, rngs)
+        to_text = self._read_image(scores, image, rngs)
         return (
-            worth_keeping((image + to_image).astype(image.dtype)),
+            saved((image + to_image).astype(image.dtype)),
             (text + self.text_gate[...] * to_text).astype(text.dtype),
         )
 
@@ -69,52 +70,40 @@ class Fusion(nnx.Module):
         keys = self._split(self.text_key(text))
         keys *= keys.shape[-1] ** -0.5
         kernel, bias = self._split_weights(self.image_key)
-        probes = product("bthd,chd->bhtc", keys, kernel).astype(image.dtype)
-        scores = product("bmc,bnc->bmn", _stack_heads(probes), image)
+        probes = einsum("bthd,chd->bhtc", keys, kernel)
+        scores = einsum("bmc,bnc->bmn", _stack_heads(probes), image).astype(jnp.float32)
         return scores.reshape(*probes.shape[:3], -1), (keys * bias).sum(-1).mT
 
-    def _read_text(self, scores: Scores, text: TextFeatures, mode: Mode) -> ImageFeatures:
+    def _read_text(self, scores: Scores, text: TextFeatures, rngs: Rngs) -> ImageFeatures:
         """Already gated, since that too is cheaper on the text's side."""
-        weights = mode.dropout(_softmax_over_tokens(scores), self.dropout).astype(text.dtype)
+        weights = dropout(jax.nn.softmax(scores, -2), self.dropout, rngs).astype(text.dtype)
         kernel, gate = self._split(self.image_output.kernel[...].T), self.image_gate[...]
-        values = gate * product("bthd,chd->bhtc", self._split(self.text_value(text)), kernel)
-        read = product("bmn,bmc->bnc", _stack_heads(weights), _stack_heads(values))
+        values = gate * einsum("bthd,chd->bhtc", self._split(self.text_value(text)), kernel)
+        read = einsum("bmn,bmc->bnc", _stack_heads(weights), _stack_heads(values))
         return read + gate * _bias(self.image_output)
 
-    def _read_image(self, scores: Scores, image: ImageFeatures, mode: Mode) -> TextFeatures:
+    def _read_image(self, scores: Scores, image: ImageFeatures, rngs: Rngs) -> TextFeatures:
         weights, totals = undivided_softmax(scores, -1)
-        kept = mode.dropout(weights, self.dropout)
-        sums = product("bmn,bnc->bmc", _stack_heads(kept.astype(image.dtype)), image)
-        sums, kept_totals, totals = map(worth_keeping, (sums, kept.sum(-1), totals))
+        kept = dropout(weights, self.dropout, rngs)
+        sums = einsum("bmn,bnc->bmc", _stack_heads(kept.astype(image.dtype)), image)
+        sums, kept_totals, totals = map(saved, (sums, kept.sum(-1), totals))
         pooled = (sums.reshape(*totals.shape, -1) / totals[..., None]).astype(image.dtype)
         shares = (kept_totals / totals).mT  # not one, under dropout
         kernel, bias = self._split_weights(self.image_value)
-        values = product("bhtc,chd->bthd", pooled, kernel) + shares[..., None] * bias
+        values = einsum("bhtc,chd->bthd", pooled, kernel) + shares[..., None] * bias
         return self.text_output(values.reshape(*values.shape[:2], -1).astype(image.dtype))
 
     def _split(self, x: Float[Array, "... width"]) -> Float[Array, "... heads depth"]:
         return x.reshape(*x.shape[:-1], self.heads, -1)
 
-    def _split_weights(self, linear: Linear) -> tuple[Array, Array]:
+    def _split_weights(self, linear: nnx.Linear) -> tuple[Array, Array]:
         return self._split(linear.kernel[...]), self._split(_bias(linear))
 
 
-def _bias(linear: Linear) -> Float[Array, " outputs"]:
+def _bias(linear: nnx.Linear) -> Float[Array, " outputs"]:
     assert linear.bias is not None
     return linear.bias[...]
 
 
 def _stack_heads(x: Float[Array, "batch heads tokens n"]) -> Float[Array, "batch heads*tokens n"]:
     return x.reshape(len(x), -1, x.shape[-1])
-
-
-@jax.custom_jvp
-def _softmax_over_tokens(scores: Scores) -> Scores:
-    return jax.nn.softmax(scores, -2)
-
-
-@_softmax_over_tokens.defjvp
-def _softmax_tangent(primals: tuple[Scores], tangents: tuple[Scores]) -> tuple[Scores, Scores]:
-    """Autodiff's way through the division takes a CPU three times as long."""
-    weights, (change,) = _softmax_over_tokens(*primals), tangents
-    return weights, weights * (change - (weights * change).sum(-2, keepdims=True))

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from skvg_jax.layers.linear import FeatureMap, convolve
-from skvg_jax.layers.mode import EVALUATION, Mode
+from skvg_jax.layers.linear import FeatureMap, conv_general_dilated
+from skvg_jax.layers.remat import remat
 
 
 class FrozenBatchNorm(nnx.Module):
@@ -36,7 +36,11 @@ class NormedConv(nnx.Module):
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
         gain, shift = self.frozen_norm.gain_and_shift()
-        return convolve(x, self.kernel[...] * gain, shift, self.stride)
+        kernel = (self.kernel[...] * gain).astype(x.dtype)
+        strides, padding = [self.stride] * 2, [(len(kernel) // 2,) * 2] * 2
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout)
+        return y + shift.astype(x.dtype)
 
 
 class Bottleneck(nnx.Module):
@@ -47,6 +51,7 @@ class Bottleneck(nnx.Module):
         reshapes = stride != 1 or inputs != 4 * width
         self.shortcut = NormedConv(inputs, 4 * width, 1, stride, rngs=rngs) if reshapes else None
 
+    @remat
     def __call__(self, x: FeatureMap) -> FeatureMap:
         change = self.conv3(jax.nn.relu(self.conv2(jax.nn.relu(self.conv1(x)))))
         return jax.nn.relu(change + (x if self.shortcut is None else self.shortcut(x)))
@@ -66,16 +71,9 @@ class ResNet(nnx.Module):
             self.stages.append(blocks)
         self.stride = 2 ** (len(depths) + 1)
 
-    def __call__(self, pixels: FeatureMap, mode: Mode = EVALUATION) -> FeatureMap:
-        x = _max_pool(jax.nn.relu(self.stem(pixels)))
+    def __call__(self, pixels: FeatureMap) -> FeatureMap:
+        x = nnx.max_pool(jax.nn.relu(self.stem(pixels)), (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage in self.stages:
             for block in stage:
-                x = mode.run(block, x)
+                x = block(x)
         return x
-
-
-def _max_pool(x: FeatureMap) -> FeatureMap:
-    """3x3 at stride 2, as slices, which XLA fuses. After a ReLU, zero is a neutral padding."""
-    x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    x = jnp.maximum(jnp.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
-    return jnp.maximum(jnp.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])

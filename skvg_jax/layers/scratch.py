@@ -15,15 +15,15 @@ from skvg_jax.layers.bert import Bert
 from skvg_jax.layers.transformer import TransformerLayer
 
 
-def start_as_reader(model: nnx.Module, glances: Sequence[float] = (0,)) -> None:
-    """BERT's first heads take turns to look around the tokens at these distances."""
+def start_as_reader(model: nnx.Module, offsets: Sequence[float] = (0,)) -> None:
+    """The heads of BERT's first layer attend around these relative positions, in rotation."""
     modules = [module for _, module in nnx.iter_graph(model)]
     for module in modules:
         if isinstance(module, TransformerLayer):
             _copy_from_similar_tokens(module)
     for module in modules:
         if isinstance(module, Bert) and len(module.layers):
-            _mix_neighbouring_words(module, glances)
+            _mix_neighbouring_words(module, offsets)
 
 
 def _copy_from_similar_tokens(layer: TransformerLayer) -> None:
@@ -34,7 +34,7 @@ def _copy_from_similar_tokens(layer: TransformerLayer) -> None:
     layer.mlp.down.kernel[...] *= 0
 
 
-def _mix_neighbouring_words(bert: Bert, glances: Sequence[float]) -> None:
+def _mix_neighbouring_words(bert: Bert, offsets: Sequence[float]) -> None:
     """Positions get one head's worth of channels, and the first layer attends by those alone."""
     spec = bert.spec
     depth = spec.width // spec.heads
@@ -42,14 +42,14 @@ def _mix_neighbouring_words(bert: Bert, glances: Sequence[float]) -> None:
     frequencies = jnp.linspace(0.06, 0.5, depth // 2)
     angles = jnp.arange(spec.positions)[:, None] * frequencies
     waves = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], -1)
-    bert.positions[...] = jnp.pad(0.14 * waves, [(0, 0), (0, spec.width - depth)])
-    bert.words[...] *= holds_words
+    bert.positions.embedding[...] = jnp.pad(0.14 * waves, [(0, 0), (0, spec.width - depth)])
+    bert.words.embedding[...] *= holds_words
 
     def shift(distance: float) -> Float[Array, "width depth"]:
         cos, sin = (jnp.diag(wave(distance * frequencies)) for wave in (jnp.cos, jnp.sin))
         return 1.2 * jnp.eye(spec.width, depth) @ jnp.block([[cos, -sin], [sin, cos]])
 
     attention = bert.layers[0].attention
-    attention.query.kernel[...] = jnp.hstack([shift(d) for d in islice(cycle(glances), spec.heads)])
+    attention.query.kernel[...] = jnp.hstack([shift(d) for d in islice(cycle(offsets), spec.heads)])
     attention.key.kernel[...] = jnp.tile(shift(0), spec.heads)
     attention.output.kernel[...] = jnp.diag(2.0 * holds_words)

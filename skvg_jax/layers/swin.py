@@ -8,9 +8,9 @@ from flax import nnx
 from jaxtyping import Int
 
 from skvg_jax.layers.attention import Attention
-from skvg_jax.layers.linear import Conv, FeatureMap, Linear
-from skvg_jax.layers.mode import EVALUATION, Mode
-from skvg_jax.layers.norms import LayerNorm
+from skvg_jax.layers.dropout import Rngs, dropout
+from skvg_jax.layers.linear import Conv, FeatureMap, LayerNorm, Linear
+from skvg_jax.layers.remat import remat
 from skvg_jax.layers.transformer import FeedForward
 
 
@@ -18,17 +18,18 @@ class SwinBlock(nnx.Module):
     def __init__(
         self, width: int, heads: int, window: int, shift: int, drop_path: float, *, rngs: nnx.Rngs
     ) -> None:
-        self.norm1 = LayerNorm(width)
+        self.norm1 = LayerNorm(width, rngs=rngs)
         self.attention = Attention(width, heads, rngs=rngs)
         self.position_bias = nnx.Param(jnp.zeros(((2 * window - 1) ** 2, heads)))
-        self.norm2 = LayerNorm(width)
+        self.norm2 = LayerNorm(width, rngs=rngs)
         self.mlp = FeedForward(width, 4 * width, "gelu", rngs=rngs)
         self.window, self.shift, self.drop_path = window, shift, drop_path
 
-    def __call__(self, x: FeatureMap, mode: Mode = EVALUATION) -> FeatureMap:
+    @remat
+    def __call__(self, x: FeatureMap, rngs: Rngs = None) -> FeatureMap:
         whole_images = (len(x), 1, 1, 1)
-        x += mode.dropout(self._attend_in_windows(self.norm1(x)), self.drop_path, whole_images)
-        return x + mode.dropout(self.mlp(self.norm2(x)), self.drop_path, whole_images)
+        x += dropout(self._attend_in_windows(self.norm1(x)), self.drop_path, rngs, whole_images)
+        return x + dropout(self.mlp(self.norm2(x)), self.drop_path, rngs, whole_images)
 
     def _attend_in_windows(self, x: FeatureMap) -> FeatureMap:
         batch, height, width, _ = x.shape
@@ -66,7 +67,7 @@ def _rolled_regions(
 
 class PatchMerging(nnx.Module):
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
-        self.norm = LayerNorm(4 * width)
+        self.norm = LayerNorm(4 * width, rngs=rngs)
         self.reduction = Linear(4 * width, 2 * width, use_bias=False, rngs=rngs)
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
@@ -88,10 +89,10 @@ class Swin(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.widths = tuple(width << stage for stage in range(len(depths)))
-        self.patches = Conv(3, width, 4, stride=4, rngs=rngs)
+        self.patches = Conv(3, width, (4, 4), 4, padding="VALID", rngs=rngs)
         # With no bias, padding would stay zero, and each norm multiply its gradient by 300.
         self.patches.bias[...] = jnp.linspace(-0.1, 0.1, width)
-        self.patch_norm = LayerNorm(width)
+        self.patch_norm = LayerNorm(width, rngs=rngs)
         rates = iter(np.linspace(0, drop_path, sum(depths)).tolist())
         self.stages = nnx.List(
             nnx.List(
@@ -101,15 +102,15 @@ class Swin(nnx.Module):
             for w, depth in zip(self.widths, depths, strict=True)
         )
         self.merges = nnx.List(PatchMerging(w, rngs=rngs) for w in self.widths[:-1])
-        self.norms = nnx.List(LayerNorm(w) for w in self.widths[1:])
+        self.norms = nnx.List(LayerNorm(w, rngs=rngs) for w in self.widths[1:])
 
-    def __call__(self, pixels: FeatureMap, mode: Mode = EVALUATION) -> list[FeatureMap]:
+    def __call__(self, pixels: FeatureMap, rngs: Rngs = None) -> list[FeatureMap]:
         """Every stage's output. The first, which nothing reads, has no norm."""
         x = self.patch_norm(self.patches(pixels))
         outputs = []
         for stage, blocks in enumerate(self.stages):
             x = self.merges[stage - 1](x) if stage else x
             for block in blocks:
-                x = mode.run(block, x, mode)
+                x = block(x, rngs)
             outputs.append(self.norms[stage - 1](x) if stage else x)
         return outputs

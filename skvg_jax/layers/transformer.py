@@ -2,23 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from skvg_jax.layers.attention import Attention
-from skvg_jax.layers.linear import Linear
-from skvg_jax.layers.mode import EVALUATION, Mode
-from skvg_jax.layers.norms import LayerNorm
+from skvg_jax.layers.dropout import Rngs, dropout
+from skvg_jax.layers.linear import LayerNorm, Linear
+from skvg_jax.layers.remat import remat
 
-
-def gelu(x: Array) -> Array:
-    """The exact GELU. `jax.nn.gelu` spells it with `erfc`, which is far slower on a CPU."""
-    wide = x.astype(jnp.float32)
-    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
-
+gelu = partial(jax.nn.gelu, approximate=False)
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -49,9 +44,9 @@ class FeedForward(nnx.Module):
         self.dropout = dropout
 
     def __call__(
-        self, x: Float[Array, "... width"], mode: Mode = EVALUATION
+        self, x: Float[Array, "... width"], rngs: Rngs = None
     ) -> Float[Array, "... width"]:
-        return self.down(mode.dropout(ACTIVATIONS[self.activation](self.up(x)), self.dropout))
+        return self.down(dropout(ACTIVATIONS[self.activation](self.up(x)), self.dropout, rngs))
 
 
 class TransformerLayer(nnx.Module):
@@ -60,14 +55,14 @@ class TransformerLayer(nnx.Module):
     def __init__(self, spec: LayerSpec, *, rngs: nnx.Rngs, cross: bool = False) -> None:
         self.spec = spec
         self.attention = Attention(spec.width, spec.heads, spec.dropout, rngs=rngs)
-        self.attention_norm = LayerNorm(spec.width, spec.epsilon)
+        self.attention_norm = LayerNorm(spec.width, epsilon=spec.epsilon, rngs=rngs)
         if cross:
             self.cross_attention = Attention(spec.width, spec.heads, spec.dropout, rngs=rngs)
-            self.cross_norm = LayerNorm(spec.width, spec.epsilon)
+            self.cross_norm = LayerNorm(spec.width, epsilon=spec.epsilon, rngs=rngs)
         self.mlp = FeedForward(
             spec.width, spec.hidden, spec.activation, spec.hidden_dropout, rngs=rngs
         )
-        self.mlp_norm = LayerNorm(spec.width, spec.epsilon)
+        self.mlp_norm = LayerNorm(spec.width, epsilon=spec.epsilon, rngs=rngs)
 
     @property
     def attentions(self) -> list[Attention]:
@@ -78,6 +73,7 @@ class TransformerLayer(nnx.Module):
         for linear in (*(attention.output for attention in self.attentions), self.mlp.down):
             linear.kernel[...] *= factor
 
+    @remat
     def __call__(
         self,
         x: Float[Array, "*batch tokens width"],
@@ -88,7 +84,7 @@ class TransformerLayer(nnx.Module):
         memory: Float[Array, "*batch sources width"] | None = None,
         memory_mask: Bool[Array, "*#batch sources"] | None = None,
         keep: int | None = None,
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> Float[Array, "*batch kept width"]:
         """`positions` go into self-attention's queries and keys, as in DETR.
 
@@ -97,18 +93,18 @@ class TransformerLayer(nnx.Module):
 
         def attend_to_self(x: Array) -> Array:
             placed = x if positions is None else x + positions.astype(x.dtype)
-            return self.attention(placed[..., :keep, :], placed, x, mask, bias, mode)
+            return self.attention(placed[..., :keep, :], placed, x, mask, bias, rngs)
 
         def attend_to_memory(x: Array) -> Array:
             assert memory is not None
-            return self.cross_attention(x, memory, memory, memory_mask, mode=mode)
+            return self.cross_attention(x, memory, memory, memory_mask, rngs=rngs)
 
-        def residual(x: Array, norm: LayerNorm, sublayer: Callable[[Array], Array]) -> Array:
+        def residual(x: Array, norm: nnx.LayerNorm, sublayer: Callable[[Array], Array]) -> Array:
             change = sublayer(norm(x) if self.spec.pre_norm else x)
-            x = x[..., :keep, :] + mode.dropout(change, self.spec.dropout)
+            x = x[..., :keep, :] + dropout(change, self.spec.dropout, rngs)
             return x if self.spec.pre_norm else norm(x)
 
         x = residual(x, self.attention_norm, attend_to_self)
         if memory is not None:
             x = residual(x, self.cross_norm, attend_to_memory)
-        return residual(x, self.mlp_norm, lambda x: self.mlp(x, mode))
+        return residual(x, self.mlp_norm, lambda x: self.mlp(x, rngs))

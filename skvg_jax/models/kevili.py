@@ -10,19 +10,19 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 from ml_collections import ConfigDict
 
-from data_pipelines.batch import Batch
+from data_pipelines.batching.batch import Batch
 from data_pipelines.errors import UserError
-from skvg_jax.boxes import cxcywh_to_xyxy, giou_xyxy, xyxy_to_cxcywh
+from skvg_jax.core.boxes import cxcywh_to_xyxy, giou_xyxy, xyxy_to_cxcywh
+from skvg_jax.core.parameters import Parameters
+from skvg_jax.core.platform import compute_dtype
 from skvg_jax.layers.bert import Bert, BertSpec
 from skvg_jax.layers.detr import DetrEncoder, sinusoids
+from skvg_jax.layers.dropout import Rngs
 from skvg_jax.layers.linear import Linear
-from skvg_jax.layers.mode import EVALUATION, Mode
-from skvg_jax.layers.platform import compute_dtype
 from skvg_jax.layers.scratch import start_as_reader
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 from skvg_jax.models.network import Candidates, Losses, Network, covered_cells, normalised_pixels
-from skvg_jax.parameters import Parameters
-from skvg_jax.weights.bert import load_bert
+from skvg_jax.weights.bert import check_sizes, load_bert
 from skvg_jax.weights.detr import load_detr
 
 
@@ -34,11 +34,10 @@ class Patches(NamedTuple):
 class KeViLI(Network):
     def __init__(self, config: ConfigDict, rngs: nnx.Rngs) -> None:
         model, width = config.model, config.model.width
+        self.dtype, self.reads_story = compute_dtype(config.precision), config.data.text != "q"
         layer = LayerSpec(
             width, model.heads, model.hidden, dropout=model.dropout, hidden_dropout=model.dropout
         )
-        self.dtype = compute_dtype(config.precision)
-        self.reads_story = config.data.text != "q"
         self.smooth_l1_beta, self.giou_weight = model.smooth_l1_beta, model.giou_weight
         self.from_scratch = model.from_scratch
         if self.reads_story and model.knowledge_layers < 1:
@@ -60,7 +59,7 @@ class KeViLI(Network):
             TransformerLayer(layer, rngs=rngs) for _ in range(model.interaction_layers)
         )
         self.box_hidden = Linear(width, width, rngs=rngs)
-        self.box_output = Linear(width, 4, rngs=rngs, init=nnx.initializers.normal(0.01))
+        self.box_output = Linear(width, 4, rngs=rngs, kernel_init=nnx.initializers.normal(0.01))
         for new_layer in (*self.knowledge, *self.interaction):
             new_layer.damp_branches(0.2)
         if self.from_scratch:
@@ -70,10 +69,10 @@ class KeViLI(Network):
         self,
         images: UInt8[Array, "images height width 3"],
         frames: Float[Array, "images 4"],
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> Patches:
         mask = covered_cells(frames, images.shape[1:3], self.detr.resnet.stride)
-        features = self.detr(normalised_pixels(images, frames).astype(self.dtype), mask, mode)
+        features = self.detr(normalised_pixels(images, frames).astype(self.dtype), mask, rngs)
         places = _canvas_places(mask.shape[1], mask.shape[2], features.shape[-1]).astype(self.dtype)
         features, mask = self.image_projection(features), mask.reshape(len(mask), -1)
         if self.from_scratch:  # an untrained ResNet's features are mostly one large constant
@@ -83,57 +82,55 @@ class KeViLI(Network):
         return Patches(features + self.place_projection(places), mask)
 
     def embed_knowledge(
-        self, seen: Patches, batch: Batch, mode: Mode
+        self, image: Patches, batch: Batch, rngs: Rngs
     ) -> Float[Array, "images stories patches width"]:
-        x = seen.features[:, None].repeat(batch.story_ids.shape[1], 1)
+        x = image.features[:, None].repeat(batch.story_ids.shape[1], 1)
         if not self.reads_story:
             return x
-        story = self._read(batch.story_ids, batch.story_mask, mode)
+        story = self.encode_text(batch.story_ids, batch.story_mask, rngs)
         for layer in self.knowledge:
-            x = mode.run(
-                layer, x, seen.mask[:, None], memory=story, memory_mask=batch.story_mask, mode=mode
-            )
+            x = layer(x, image.mask[:, None], memory=story, memory_mask=batch.story_mask, rngs=rngs)
         return x
 
     def regress(
-        self, seen: Patches, batch: Batch, mode: Mode
+        self, image: Patches, batch: Batch, rngs: Rngs
     ) -> Float[Array, "images stories queries 4"]:
         """Centres and sizes, as fractions of the canvas's longer side."""
-        patches = self.embed_knowledge(seen, batch, mode)[:, :, None]
-        query = self._read(batch.query_ids, batch.query_mask, mode)
+        patches = self.embed_knowledge(image, batch, rngs)[:, :, None]
+        query = self.encode_text(batch.query_ids, batch.query_mask, rngs)
         slots = batch.indices.shape
         parts = (self.reg_token[...].astype(self.dtype), query, patches)
-        masks = (jnp.ones(1, bool), batch.query_mask, seen.mask[:, None, None])
+        masks = (jnp.ones(1, bool), batch.query_mask, image.mask[:, None, None])
         x = jnp.concatenate([jnp.broadcast_to(part, slots + part.shape[-2:]) for part in parts], -2)
         mask = jnp.concatenate(
             [jnp.broadcast_to(part, slots + part.shape[-1:]) for part in masks], -1
         )
         *layers, last = self.interaction
         for layer in layers:
-            x = mode.run(layer, x, mask, mode=mode)
+            x = layer(x, mask, rngs=rngs)
         asked = None
         if self.from_scratch:  # [REG] asks the patches with the query's words, not through them
             words = 0.7 * query.sum(-2, where=batch.query_mask[..., None])
             asked = jnp.zeros_like(x).at[..., 0, :].set(words)
             mask &= jnp.arange(mask.shape[-1]) > query.shape[-2]
-        reg = last(x, mask, positions=asked, keep=1, mode=mode)[..., 0, :].astype(jnp.float32)
+        reg = last(x, mask, positions=asked, keep=1, rngs=rngs)[..., 0, :].astype(jnp.float32)
         return jax.nn.sigmoid(self.box_output(jax.nn.relu(self.box_hidden(reg))))
 
-    def losses(self, seen: Patches, batch: Batch, mode: Mode = EVALUATION) -> Losses:
+    def losses(self, image: Patches, batch: Batch, rngs: Rngs = None) -> Losses:
         """Equation 2."""
-        predicted = self.regress(seen, batch, mode)
+        predicted = self.regress(image, batch, rngs)
         target = jnp.asarray(batch.boxes) / max(batch.images.shape[1:3])
         beta = self.smooth_l1_beta
         smooth_l1 = optax.huber_loss(predicted, xyxy_to_cxcywh(target), delta=beta) / beta
         giou = giou_xyxy(cxcywh_to_xyxy(predicted), target)
         return {"smooth_l1": smooth_l1.sum(-1), "giou": self.giou_weight * (1 - giou)}
 
-    def candidates(self, seen: Patches, batch: Batch) -> Candidates:
-        boxes = cxcywh_to_xyxy(self.regress(seen, batch, EVALUATION)) * max(batch.images.shape[1:3])
+    def candidates(self, image: Patches, batch: Batch) -> Candidates:
+        boxes = cxcywh_to_xyxy(self.regress(image, batch, None)) * max(batch.images.shape[1:3])
         return Candidates(boxes[..., None, :], jnp.ones((*boxes.shape[:-1], 1)))
 
-    def _read(self, ids: Array, mask: Array, mode: Mode) -> Float[Array, "... tokens width"]:
-        return self.text_projection(self.bert(ids, mask, dtype=self.dtype, mode=mode))
+    def encode_text(self, ids: Array, mask: Array, rngs: Rngs) -> Float[Array, "... tokens width"]:
+        return self.text_projection(self.bert(ids, mask, dtype=self.dtype, rngs=rngs))
 
 
 def _canvas_places(rows: int, columns: int, width: int) -> Float[Array, "rows*columns width"]:
@@ -147,6 +144,7 @@ build = KeViLI
 
 def pretrained(config: ConfigDict, wanted: Mapping[str, Any]) -> Parameters:
     loaded: Parameters = {}
+    check_sizes(config.model.bert, config.pretrained.bert)
     for part, load in (("detr", load_detr), ("bert", load_bert)):
         if (source := config.pretrained[part]) != "random":
             prefix = f"{part}/"

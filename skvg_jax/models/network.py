@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
-from data_pipelines.batch import Batch
-from skvg_jax.layers.mode import EVALUATION, Mode
+from data_pipelines.batching.batch import Batch
+from skvg_jax.layers.dropout import Rngs
 
 Losses = dict[str, Float[Array, "images stories queries"]]
 
@@ -27,16 +27,16 @@ class Network(nnx.Module):
         self,
         images: UInt8[Array, "images height width 3"],
         frames: Float[Array, "images 4"],
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> Any:
-        """The features that depend on the image alone."""
+        """Encodes the images. `rngs` is given in training only, for `layers.dropout.dropout`."""
 
     @abstractmethod
-    def losses(self, seen: Any, batch: Batch, mode: Mode = EVALUATION) -> Losses:
+    def losses(self, features: Any, batch: Batch, rngs: Rngs = None) -> Losses:
         """The named terms of each query's loss. They must be finite for padding too."""
 
     @abstractmethod
-    def candidates(self, seen: Any, batch: Batch) -> Candidates: ...
+    def candidates(self, features: Any, batch: Batch) -> Candidates: ...
 
 
 def covered_cells(

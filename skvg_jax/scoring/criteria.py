@@ -1,22 +1,17 @@
 """The paper's criteria H, R and U, over all queries and by level and area."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+from ml_collections import ConfigDict
 
-from data_pipelines.annotations import AREAS, LEVELS, Record, area_of
-from skvg_jax.boxes import iou_xyxy
+from data_pipelines.dataset.splits import PreparedSplit
+from data_pipelines.records.annotations import AREAS, LEVELS, Record, area_of
+from skvg_jax.core.boxes import iou_xyxy
 from skvg_jax.method import Answer
-
-if TYPE_CHECKING:
-    from ml_collections import ConfigDict
-
-    from data_pipelines.prepared import PreparedSplit
 
 COLUMNS = ("overall", *LEVELS, "area_small", "area_medium", "area_large")
 CONFIDENT = 0.5  # R and U choose among the boxes that score over this

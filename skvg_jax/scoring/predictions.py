@@ -8,9 +8,9 @@ import numpy as np
 import pydantic_core
 from etils import epath
 
-from data_pipelines.annotations import Record
+from data_pipelines.common.storage import json_lines, parse_json_lines, replace_text
 from data_pipelines.errors import UserError, listing
-from data_pipelines.storage import json_lines, parse_json_lines, replace_text
+from data_pipelines.records.annotations import Record
 from skvg_jax.method import Answer
 from skvg_jax.scoring.criteria import CONFIDENT
 

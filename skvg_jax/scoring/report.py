@@ -13,8 +13,8 @@ import numpy as np
 from etils import epath
 from matplotlib.figure import Figure
 
-from data_pipelines.scenes import Span
-from data_pipelines.storage import replace_text
+from data_pipelines.common.storage import replace_text
+from data_pipelines.records.analysis import Span
 from skvg_jax.scoring.criteria import Result, outcomes
 from skvg_jax.scoring.tables import cells
 

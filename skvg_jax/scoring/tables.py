@@ -7,7 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from data_pipelines.common.markdown import markdown_table
 from skvg_jax.scoring.criteria import COLUMNS, Row
+from skvg_jax.scoring.published import beside_published
 
 FIELDS = ("id", "method", "training", "text", "criterion", *COLUMNS)
 
@@ -23,7 +25,8 @@ _LATEX = {
 }
 
 
-def format_table(rows: Sequence[Row], style: str) -> str:
+def format_table(rows: Sequence[Row], style: str, published: bool = False) -> str:
+    rows = beside_published(rows) if published else rows
     return {"markdown": _markdown, "csv": _csv, "latex": _latex, "json": _json}[style](rows)
 
 
@@ -46,15 +49,7 @@ def _values(rows: Sequence[Row]) -> list[list[Any]]:
 
 
 def _markdown(rows: Sequence[Row]) -> str:
-    header, *body = cells(rows)
-    table = [header, *([re.sub(r"([\\|<>*`\[\]])", r"\\\1", c) for c in line] for line in body)]
-    widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * (w - 1) + ("-" if i < _LABELS else ":") for i, w in enumerate(widths)])
-    lines = (
-        (c.ljust(widths[i]) if i < _LABELS else c.rjust(widths[i]) for i, c in enumerate(line))
-        for line in table
-    )
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown_table(cells(rows), _LABELS)
 
 
 def _csv(rows: Sequence[Row]) -> str:

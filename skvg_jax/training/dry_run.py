@@ -5,27 +5,26 @@ import math
 
 import jax
 import numpy as np
+import optax
 from jax.sharding import AbstractMesh, AxisType
 from ml_collections import ConfigDict
 
-from data_pipelines.batch import Shape, empty_batch
+from data_pipelines.batching.batch import Shape, empty_batch
+from data_pipelines.batching.geometry import canvas_for
+from data_pipelines.batching.loader import Loader
+from data_pipelines.batching.overlong import within_limits
+from data_pipelines.dataset.cache import prepare
 from data_pipelines.errors import UserError
-from data_pipelines.geometry import canvas_for
-from data_pipelines.loader import Loader
-from data_pipelines.overlong import within_limits
-from data_pipelines.prepared import prepare
-from skvg_jax.config import trains
-from skvg_jax.layers.platform import TARGET_PLATFORM
-from skvg_jax.loading import text_encoder
-from skvg_jax.training import sharding
-from skvg_jax.training.initialise import abstract_network
-from skvg_jax.training.step import (
-    Controls,
-    make_train_step,
-    model_flops,
-    padded_images,
-    state_shapes,
-)
+from skvg_jax.core import sharding
+from skvg_jax.core.parameters import parameters_of
+from skvg_jax.core.platform import TARGET_PLATFORM
+from skvg_jax.core.settings import trains
+from skvg_jax.inference.initialise import abstract_network
+from skvg_jax.inference.loading import text_encoder
+from skvg_jax.training.flops import model_flops
+from skvg_jax.training.optimizer import make_optimizer
+from skvg_jax.training.state import state_shapes
+from skvg_jax.training.step import make_train_step, padded_images
 
 
 def dry_run(config: ConfigDict, devices: int) -> str:
@@ -34,20 +33,20 @@ def dry_run(config: ConfigDict, devices: int) -> str:
     shape, real_images, shapes_to_compile = _batch_plan(config)
     sizes = sharding.mesh_shape(devices, config.fsdp)
     mesh = AbstractMesh(sizes, sharding.AXES, (AxisType.Auto,) * len(sizes))
-    images = padded_images(real_images, devices, config)
+    images = padded_images(real_images, devices, config.microbatches)
 
     token = TARGET_PLATFORM.set("tpu")
     try:
         network = abstract_network(config)
-        state = state_shapes(network, config, mesh)
-        batch, votes = jax.tree.map(
+        optimizer = make_optimizer(parameters_of(network), 1000, config.optimizer)
+        state = state_shapes(parameters_of(network), optimizer, mesh)
+        batch, stop_flags = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((images, *x.shape[1:]), x.dtype),
             (empty_batch(shape, 1), np.zeros(1, np.int32)),
         )
-        arguments = (state, batch, votes, Controls(np.int32(0), np.float32(0), np.float32(0)))
-        traced = make_train_step(network, config, mesh).trace(*arguments)
-        traced.lower(lowering_platforms=("tpu",))
-        flops = model_flops(traced, network, config, mesh, arguments)
+        train_step = make_train_step(network, optimizer, mesh, config.microbatches, config.remat)
+        train_step.trace(state, batch, stop_flags, np.float32(0)).lower(lowering_platforms=("tpu",))
+        flops = model_flops(network, optimizer, batch)
     finally:
         TARGET_PLATFORM.reset(token)
 
@@ -59,8 +58,8 @@ def dry_run(config: ConfigDict, devices: int) -> str:
     facts = {
         "lowered for": f"{devices} TPU devices, {dict(mesh.shape)}",
         "batch": f"{real_images} images{padding}, each of {shape}",
-        "parameters": f"{sum(x.size for x in state['parameters'].values()):,}",
-        "trained parameters": f"{sum(x.size for x in state['first_moments'].values()):,}",
+        "parameters": f"{optax.tree.size(state.parameters):,}",
+        "trained parameters": f"{optax.tree.size(optimizer.trained(state.parameters)):,}",
         "state bytes a device": f"{state_bytes:,}",
         "FLOPs a step": f"{flops:.3e}",
         "distinct shapes to compile": shapes_to_compile,

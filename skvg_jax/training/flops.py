@@ -1,24 +1,34 @@
 """The arithmetic that a step does, and the most that the devices could do."""
 
 import math
+import re
 import timeit
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from skvg_jax.layers.linear import product
+from data_pipelines.batching.batch import Batch
+from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
+from skvg_jax.layers.linear import einsum
+from skvg_jax.models.network import Network
+from skvg_jax.training.optimizer import Optimizer
 
-# Dense bfloat16 TFLOP/s of one JAX device, by the first name found in its `device_kind`.
+# Dense bfloat16 TFLOP/s of one JAX device, by a pattern of its whole `device_kind`.
 _PEAKS = {
+    "TPU v2": 22.5,  # before v4, a device is one of a chip's two cores
+    "TPU v3": 61.5,
     "TPU v4": 275,
-    "TPU v5 lite": 197,
-    "TPU v5": 459,
-    "TPU v6": 918,
-    "A100": 312,
-    "H100 PCIe": 756,
-    "H100": 989,
-    "H200": 989,
+    "TPU v5( lite|e)": 197,
+    "TPU v5p?": 459,
+    "TPU v6( lite|e)": 918,
+    "NVIDIA A100.*": 312,
+    "NVIDIA H100 PCIe": 756,
+    "NVIDIA H[12]00 NVL": 835,
+    "NVIDIA (H100 80GB HBM3|H200|GH200.*)": 989,
+    "NVIDIA B200": 2250,
+    "NVIDIA L4": 121,
+    "NVIDIA L40S": 362,
 }
 
 
@@ -42,15 +52,28 @@ def count_flops(jaxpr: core.Jaxpr) -> int:
     return total
 
 
+def model_flops(network: Network, optimizer: Optimizer, batch: Batch) -> int:
+    """Of the forward and backward passes, without what `remat` computes a second time."""
+    parameters = parameters_of(network)
+
+    def loss(trained: Parameters, frozen: Parameters, batch: Batch) -> jax.Array:
+        model = with_parameters(network, frozen | trained)
+        losses = model.losses(model.see(batch.images, batch.frames, None), batch, None)
+        return jnp.stack(list(losses.values())).sum()
+
+    arguments = optimizer.trained(parameters), parameters, batch
+    return count_flops(jax.make_jaxpr(jax.grad(loss))(*arguments).jaxpr)
+
+
 def peak_flops(dtype: jnp.dtype) -> float:
     """Of all devices: from the makers' figures, or else the rate of a large matrix product."""
     kind = jax.local_devices()[0].device_kind
     for name, peak in _PEAKS.items():
-        if name in kind:
+        if re.fullmatch(name, kind):
             return peak * 1e12 * jax.device_count()
     on_cpu = jax.default_backend() == "cpu"
     size = 1024 if on_cpu else 8192
-    square = jax.jit(lambda x: product("ij,jk->ik", x, x))
+    square = jax.jit(lambda x: einsum("ij,jk->ik", x, x))
     x = jnp.ones((size, size), dtype)
     seconds = min(timeit.repeat(lambda: square(x).block_until_ready(), number=1, repeat=5))
     return 2 * size**3 / seconds * (jax.process_count() if on_cpu else jax.device_count())

@@ -14,36 +14,35 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from data_pipelines.batch import Batch
+from data_pipelines.batching.batch import Batch
+from data_pipelines.batching.loader import Loader
+from data_pipelines.batching.overlong import within_limits
+from data_pipelines.batching.tokenization import TextEncoder
+from data_pipelines.dataset.splits import PreparedDataset
 from data_pipelines.errors import UserError
-from data_pipelines.loader import Loader
-from data_pipelines.overlong import within_limits
-from data_pipelines.prepared import Prepared
-from data_pipelines.text import TextEncoder
-from skvg_jax.inference import NetworkMethod
-from skvg_jax.layers.platform import compute_dtype
-from skvg_jax.runs import Run
-from skvg_jax.runtime import is_first_host, wait_for_hosts
+from skvg_jax.core import sharding
+from skvg_jax.core.hosts import is_first_host, wait_for_hosts
+from skvg_jax.core.parameters import parameters_of
+from skvg_jax.core.platform import compute_dtype
+from skvg_jax.inference import checkpoints
+from skvg_jax.inference.answering import NetworkMethod
+from skvg_jax.inference.initialise import abstract_network, initial_parameters
+from skvg_jax.inference.runs import Run
 from skvg_jax.scoring.criteria import accuracy
-from skvg_jax.training import checkpoints, sharding
-from skvg_jax.training.flops import peak_flops
-from skvg_jax.training.initialise import abstract_network, initial_state
+from skvg_jax.training.flops import model_flops, peak_flops
 from skvg_jax.training.metrics import MetricsLog, Window
-from skvg_jax.training.optimizer import State, learning_rate
+from skvg_jax.training.optimizer import make_optimizer
 from skvg_jax.training.signals import stop_requests
-from skvg_jax.training.step import (
-    Controls,
-    make_train_step,
-    model_flops,
-    padded_images,
-    state_shapes,
-)
+from skvg_jax.training.state import Saver, TrainState, new_state, restore_state, state_shapes
+from skvg_jax.training.step import make_train_step, padded_images
+
+_SHOWN = ("loss", "val_accuracy", "queries_per_second", "flop_utilisation", "input_wait_share")
 
 _log = logging.getLogger(__name__)
 
 
 class Trainer:
-    def __init__(self, config: ConfigDict, data: Prepared, encoder: TextEncoder) -> None:
+    def __init__(self, config: ConfigDict, data: PreparedDataset, encoder: TextEncoder) -> None:
         self.config = config
         self.mesh = sharding.device_mesh(config.fsdp)
         self.network = abstract_network(config)
@@ -52,9 +51,14 @@ class Trainer:
         self.loader = Loader(splits["train"], encoder, config.data, config.batch_size, config.seed)
         self.validation = splits.get("val")
         sampler = self.loader.sampler
-        self.images = padded_images(sampler.images, self.mesh.size, config)
+        self.images = padded_images(sampler.images, self.mesh.size, config.microbatches)
         self.total_steps = config.total_steps or math.ceil(config.epochs * sampler.steps_per_epoch)
-        self._train_step = make_train_step(self.network, config, self.mesh)
+        parameters = parameters_of(self.network)
+        self.optimizer = make_optimizer(parameters, self.total_steps, config.optimizer)
+        self.shapes = state_shapes(parameters, self.optimizer, self.mesh)
+        self._step = make_train_step(
+            self.network, self.optimizer, self.mesh, config.microbatches, config.remat
+        )
         self._compiled: dict[Any, tuple[Any, int]] = {}
 
     def train(self, run: Run) -> None:
@@ -63,13 +67,12 @@ class Trainer:
         if progress.step >= self.total_steps:
             return
         self._describe(progress.step)
-        shapes = state_shapes(self.network, self.config, self.mesh)
         if progress.step:
-            state = checkpoints.restore(run, progress.step, shapes)
+            state = restore_state(run, progress.step, self.shapes)
         else:
-            state = initial_state(self.config, shapes)
-        saver = checkpoints.Saver(run, progress)
-        wait_for_hosts("tidied")
+            parameters = initial_parameters(self.config, self.shapes.parameters)
+            state = new_state(parameters, self.optimizer, self.shapes)
+        saver = Saver(run)
         peak = peak_flops(compute_dtype(self.config.precision))
         steps = range(progress.step, self.total_steps)
 
@@ -82,25 +85,21 @@ class Trainer:
             log = MetricsLog(run, progress.step) if is_first_host() else None
             if log:
                 stack.callback(log.close)
-            bar = stack.enter_context(
-                tqdm(
-                    None, "Training", steps.stop, initial=steps.start, disable=None if log else True
-                )
-            )
+            bar = tqdm(None, "Training", steps.stop, initial=steps.start, disable=not log or None)
+            stack.callback(bar.close)
             while progress.step < self.total_steps:
                 window = Window()
                 state, step, stop = self._run_steps(
                     state, progress.step, batches, signals, window, bar
                 )
                 progress = replace(progress, step=step)
-                rate = learning_rate(step - 1, self.total_steps, self.config.optimizer)
+                rate = float(self.optimizer.schedule(step - 1))
                 values = {**window.close(peak), "learning_rate": rate}
                 validates = self._is_due(step, self._validate_every)
                 if validates and self.validation:
-                    answers = self.method.using(state["parameters"]).answer_split(self.validation)
-                    values["val_accuracy"] = score = accuracy(
-                        self.validation.records, dict(answers)
-                    )
+                    answers = self.method.using(state.parameters).answer_split(self.validation)
+                    score = accuracy(self.validation.records, dict(answers))
+                    values["val_accuracy"] = score
                     if score >= progress.best_accuracy:
                         progress = replace(progress, best_step=step, best_accuracy=score)
                 if log:
@@ -115,18 +114,17 @@ class Trainer:
                     raise SystemExit(128 + stop)
 
     def best_method(self, run: Run) -> NetworkMethod:
-        shapes = state_shapes(self.network, self.config, self.mesh)["parameters"]
-        return self.method.using(checkpoints.best_parameters(run, shapes))
+        return self.method.using(checkpoints.best_parameters(run, self.shapes.parameters))
 
     def _run_steps(
         self,
-        state: State,
+        state: TrainState,
         step: int,
         batches: Iterator[Batch],
         signals: list[int],
         window: Window,
         bar: tqdm,
-    ) -> tuple[State, int, int]:
+    ) -> tuple[TrainState, int, int]:
         """Trains until something is due. Returns the steps done and any signal to stop for."""
         config, sampler = self.config, self.loader.sampler
         periods = (config.log_every, config.checkpoint_every, self._validate_every)
@@ -137,13 +135,8 @@ class Trainer:
             start = time.perf_counter()
             batch = next(batches)
             window.seconds_waiting += time.perf_counter() - start
-            votes = np.full(len(batch.images), max(signals, default=0), np.int32)
-            rate = np.float32(learning_rate(step, self.total_steps, config.optimizer))
-            arguments = (
-                state,
-                *sharding.assemble((batch, votes), self.mesh),
-                Controls(np.int32(step), rate, weight),
-            )
+            stop_flags = np.full(len(batch.images), max(signals, default=0), np.int32)
+            arguments = state, *sharding.assemble((batch, stop_flags), self.mesh), weight
             compiled, flops = self._compile(arguments, window)
             state, metrics = compiled(*arguments)
             running.append((step, metrics, flops))
@@ -174,9 +167,8 @@ class Trainer:
         if key not in self._compiled:
             jax.block_until_ready(arguments)
             start = time.perf_counter()
-            traced = self._train_step.trace(*arguments)
-            flops = model_flops(traced, self.network, self.config, self.mesh, arguments)
-            self._compiled[key] = traced.lower().compile(), flops
+            flops = model_flops(self.network, self.optimizer, arguments[1])
+            self._compiled[key] = self._step.lower(*arguments).compile(), flops
             wait_for_hosts("compiled")
             window.seconds_compiling += time.perf_counter() - start
         return self._compiled[key]
@@ -204,14 +196,7 @@ class Trainer:
             _log.info("There is no val split, so the last checkpoint counts as the best.")
 
     def _show(self, bar: tqdm, step: int, values: dict[str, float]) -> None:
-        shown = (
-            "loss",
-            "val_accuracy",
-            "queries_per_second",
-            "flop_utilisation",
-            "input_wait_share",
-        )
-        text = ", ".join(f"{name} {values[name]:.3g}" for name in shown if name in values)
+        text = ", ".join(f"{name} {values[name]:.3g}" for name in _SHOWN if name in values)
         if bar.disable or "val_accuracy" in values:
             bar.write(f"step {step}/{self.total_steps}: {text}", sys.stderr)
         bar.set_postfix(loss=values["loss"], refresh=False)

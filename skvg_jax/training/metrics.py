@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from data_pipelines.storage import is_local, json_lines, replace_text
-from skvg_jax.runs import Run
+from data_pipelines.common.storage import is_local, json_lines, replace_text
+from skvg_jax.inference.runs import Run
 
 
 class Window:
@@ -39,7 +39,7 @@ class Window:
 class MetricsLog:
     def __init__(self, run: Run, steps_done: int) -> None:
         """Drops the entries of steps that were lost and will be run again."""
-        from tensorboardX import SummaryWriter  # slow: it imports PyTorch if that is installed
+        from tensorboardX import SummaryWriter  # noqa: PLC0415 (it imports PyTorch if it can)
 
         self._file = run.metrics_file
         self._lines = list(json_lines(e for e in run.metrics() if e["step"] <= steps_done))

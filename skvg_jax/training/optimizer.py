@@ -1,24 +1,54 @@
-"""AdamW with rates chosen by parameter name, and the learning-rate schedule."""
+"""The optimizer: clipping, AdamW on a schedule, and rates chosen by parameter name."""
 
-import math
+import pkgutil
 import re
-from collections.abc import Iterable
-from typing import TypedDict
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import optax
-from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from data_pipelines.errors import UserError, listing
-from skvg_jax.parameters import Parameters
+from skvg_jax.core.parameters import Parameters
 
 
-class State(TypedDict):
-    """What a checkpoint holds. Frozen parameters have no moments."""
+class Optimizer(NamedTuple):
+    tx: optax.GradientTransformation
+    schedule: optax.Schedule
+    factors: Mapping[str, float]  # frozen parameters have none, and `tx` never sees them
 
-    parameters: Parameters
-    first_moments: Parameters
-    second_moments: Parameters
+    def trained(self, parameters: Parameters) -> Parameters:
+        return {name: parameters[name] for name in self.factors}
+
+
+def make_optimizer(names: Iterable[str], total_steps: int, config: ConfigDict) -> Optimizer:
+    """`config` is an experiment's `optimizer` section."""
+    factors, schedule = rate_factors(names, config), make_schedule(total_steps, config)
+    decays = {name: config.decay_biases or "bias" not in name for name in factors}
+    adamw = optax.adamw(schedule, b2=config.beta2, weight_decay=config.weight_decay, mask=decays)
+    tx = optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        _imported(config.factory)(schedule) if config.factory else adamw,
+        optax.partition(
+            {str(factor): optax.scale(factor) for factor in factors.values()},
+            {name: str(factor) for name, factor in factors.items()},
+        ),
+    )
+    return Optimizer(tx, schedule, factors)
+
+
+def make_schedule(total_steps: int, config: ConfigDict) -> optax.Schedule:
+    if config.decay == "cosine":
+        decay = optax.cosine_decay_schedule(config.learning_rate, total_steps)
+    else:
+        drops = Counter(round(drop * total_steps) for drop in config.drops)
+        scales = {step: 0.1**count for step, count in drops.items()}
+        decay = optax.piecewise_constant_schedule(config.learning_rate, scales)
+    if not (warmup_steps := min(config.warmup_steps, total_steps // 10)):
+        return decay
+    warmup = optax.linear_schedule(0.001, 1, warmup_steps)
+    return lambda step: warmup(step) * decay(step)
 
 
 def rate_factors(names: Iterable[str], config: ConfigDict) -> dict[str, float]:
@@ -36,28 +66,8 @@ def rate_factors(names: Iterable[str], config: ConfigDict) -> dict[str, float]:
     }
 
 
-def learning_rate(step: int, total_steps: int, config: ConfigDict) -> float:
-    """Steps count from 0."""
-    warmup = min(config.warmup_steps, total_steps // 10)
-    rate = config.learning_rate * (0.001 + 0.999 * step / warmup if step < warmup else 1)
-    if config.decay == "cosine":
-        return rate * (1 + math.cos(math.pi * step / total_steps)) / 2
-    return rate * 0.1 ** sum(step >= round(drop * total_steps) for drop in config.drops)
-
-
-def apply_gradients(
-    state: State,
-    gradients: Parameters,
-    step: Int[Array, ""],
-    rate: Float[Array, ""],
-    config: ConfigDict,
-) -> State:
-    if config.clip_norm:
-        gradients, _ = optax.clip_by_global_norm(config.clip_norm).update(gradients, ())
-    moments = optax.ScaleByAdamState(step, state["first_moments"], state["second_moments"])
-    directions, moments = optax.scale_by_adam(b2=config.beta2).update(gradients, moments)
-    parameters = dict(state["parameters"])
-    for name, factor in rate_factors(gradients, config).items():
-        decay = config.weight_decay if config.decay_biases or "bias" not in name else 0
-        parameters[name] -= rate * factor * (directions[name] + decay * parameters[name])
-    return State(parameters=parameters, first_moments=moments.mu, second_moments=moments.nu)
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"optimizer.factory is {name!r}, which is not found: {error}") from None

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from skvg_jax.parameters import Parameters
-from skvg_jax.weights.strict import Renames, match_tensors, read_tensors
+from skvg_jax.core.parameters import Parameters
+from skvg_jax.weights.files import read_tensors
+from skvg_jax.weights.strict import Renames, match_tensors
 
 _RENAMES: Renames = [
     *((f"^resnet/stages/{stage}/", f"resnet/layer{stage + 1}/") for stage in range(4)),

@@ -9,12 +9,12 @@ import numpy as np
 import safetensors.numpy
 from ml_collections import ConfigDict
 
+from data_pipelines.common.hub import converted_once, model_file
 from data_pipelines.errors import UserError, listing
-from data_pipelines.hub import model_file
-from skvg_jax.parameters import Parameters
+from skvg_jax.core.parameters import Parameters
 from skvg_jax.weights import bert
-from skvg_jax.weights.cache import converted_once
-from skvg_jax.weights.strict import Renames, match_tensors, read_tensors
+from skvg_jax.weights.files import read_pytorch, read_tensors
+from skvg_jax.weights.strict import Renames, match_tensors
 
 FORMAT = {"format": "skvg-jax GLIP", "version": "1"}
 
@@ -87,26 +87,6 @@ RENAMES: Renames = [
 _UNUSED = "relative_position_index|position_ids|anchor_generator|cls_logits|pooler|resizer"
 
 
-def read_official(path: Path) -> dict[str, np.ndarray]:
-    """Reads tensors only, so the file cannot run code."""
-    try:
-        import torch
-    except ImportError:
-        raise UserError('Reading a .pth file needs PyTorch: pip install ".[torch]"') from None
-    with path.open("rb") as file:
-        try:
-            stored = torch.load(file, map_location="cpu", weights_only=True)
-            return {
-                name.removeprefix("module."): tensor.detach().float().numpy()
-                for name, tensor in stored.get("model", stored).items()
-            }
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise UserError(
-                f"{path} is corrupt, or holds more than weights ({type(error).__name__}). "
-                "Download the official checkpoint again."
-            ) from None
-
-
 def write_converted(
     tensors: Mapping[str, np.ndarray], wanted: Mapping[str, Any], folder: Path, source: str
 ) -> None:
@@ -149,6 +129,6 @@ def _fetch_and_convert(source: str, wanted: Mapping[str, Any]) -> Path:
 
     def write(folder: Path) -> None:
         _log.info("Converting %s", path)
-        write_converted(read_official(path), wanted, folder, source)
+        write_converted(read_pytorch(path), wanted, folder, source)
 
-    return converted_once(path, FORMAT, write)
+    return converted_once(str(path), FORMAT, write)

@@ -1,20 +1,18 @@
 """OWL-ViT from transformers' checkpoint."""
 
-import json
-from typing import Any
-
 from flax import nnx
 from jax.typing import DTypeLike
 
+from data_pipelines.common.hub import pretrained_config
 from data_pipelines.errors import UserError
-from data_pipelines.hub import model_file
-from skvg_jax.models.owlvit import OwlVit, OwlVitSpec, TowerSpec
-from skvg_jax.parameters import Parameters
+from skvg_jax.core.parameters import Parameters
+from skvg_jax.layers.owlvit import OwlVit, OwlVitSpec, TowerSpec
+from skvg_jax.weights.files import read_tensors
 from skvg_jax.weights.snapshots import restore
-from skvg_jax.weights.strict import Renames, match_tensors, read_tensors
+from skvg_jax.weights.strict import Renames, match_tensors
 
 RENAMES: Renames = [
-    (r"^vision/patch_kernel", "vision/embeddings/patch_embedding/kernel"),
+    (r"^vision/patches", "vision/embeddings/patch_embedding"),
     (r"^vision/class_token", "vision/embeddings/class_embedding"),
     (r"^text/words", "text/embeddings/token_embedding/weight"),
     (r"/positions$", "/embeddings/position_embedding/weight"),
@@ -41,13 +39,14 @@ _EXCUSED = r"^owlvit\.(visual_projection|logit_scale)|position_ids$"
 
 def load_owlvit(source: str, dtype: DTypeLike = "float32") -> OwlVit:
     """From a Hub repository or a folder."""
-    config = json.loads(model_file(source, "config.json").read_text())
+    config = pretrained_config(source)
     if config.get("model_type") != "owlvit":
         raise UserError(f"{source} is not an OWL-ViT. Use google/owlvit-base-patch32.")
     vision, text = config["vision_config"], config["text_config"]
+    sizes = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
     spec = OwlVitSpec(
-        _tower(vision),
-        _tower(text),
+        TowerSpec(*(vision[size] for size in sizes)),
+        TowerSpec(*(text[size] for size in sizes)),
         vision["image_size"],
         vision["patch_size"],
         text["vocab_size"],
@@ -59,12 +58,3 @@ def load_owlvit(source: str, dtype: DTypeLike = "float32") -> OwlVit:
         return match_tensors(wanted, read_tensors(source), RENAMES, excused=_EXCUSED, source=source)
 
     return restore(model, source, convert, dtype)
-
-
-def _tower(config: dict[str, Any]) -> TowerSpec:
-    return TowerSpec(
-        config["hidden_size"],
-        config["num_hidden_layers"],
-        config["num_attention_heads"],
-        config["intermediate_size"],
-    )

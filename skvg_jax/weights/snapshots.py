@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from data_pipelines.hub import model_file
-from skvg_jax.parameters import M, Parameters, parameters_of, with_parameters
-from skvg_jax.weights.cache import converted_once
+from data_pipelines.common.hub import converted_once
+from skvg_jax.core.parameters import M, Parameters, parameters_of, with_parameters
 
 _ALIGNMENT = 64  # bytes; JAX uses aligned host memory without copying it
 _VERSION = 1  # raise it when a conversion changes
@@ -38,5 +37,5 @@ def restore(
             parameters[name][...] = values
         memory.tofile(folder / "arrays")
 
-    folder = converted_once(model_file(source, "model.safetensors"), (_VERSION, layout), write)
+    folder = converted_once(source, (_VERSION, layout), write)
     return with_parameters(model, jax.device_put(arrays(np.memmap(folder / "arrays", mode="r"))))

@@ -5,26 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from data_pipelines.errors import UserError, listing
-from data_pipelines.hub import model_file
-from skvg_jax.parameters import Parameters
+from skvg_jax.core.parameters import Parameters
 
 # Regular-expression substitutions that, applied in order, turn our name into the checkpoint's.
 # A name that then ends in `#0`, `#1` or `#2` is that third of a fused query-key-value tensor.
 Renames = Sequence[tuple[str, str]]
 
 _PYTORCH_SPELLING: Renames = [(r"/(kernel|scale)$", ".weight"), ("/", ".")]
-
-
-def read_tensors(source: str) -> dict[str, np.ndarray]:
-    """The `model.safetensors` of a Hub repository or a local folder."""
-    path = model_file(source, "model.safetensors")
-    try:
-        return safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is corrupt ({error}). Delete it and fetch it again.") from None
 
 
 def checkpoint_name(name: str, renames: Renames) -> str:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from data_pipelines.linguistics.phrases import Phrase
 from data_pipelines.linguistics.reading import Entity
 from data_pipelines.linguistics.references import Reference
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Span
 from skvg_jax.method import Clue
 from skvg_jax.models.cast import features
 from skvg_jax.models.cast.casting import ABSENT, Casting

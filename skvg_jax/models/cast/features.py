@@ -8,10 +8,10 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from data_pipelines.linguistics.lexicon import word_set
-from skvg_jax.boxes import area_xyxy, intersection_xyxy, iou_xyxy
+from skvg_jax.core.boxes import area_xyxy, intersection_xyxy, iou_xyxy
 from skvg_jax.models.cast.places import Place
 from skvg_jax.models.cast.portraits import Look, Portrait
-from skvg_jax.models.cast.view import Candidates, View
+from skvg_jax.models.cast.view import Proposals, View
 
 Features = dict[str, Any]  # arrays over the candidates, by name
 
@@ -20,7 +20,7 @@ _LEGS = word_set("trouser trousers pant pants jean jeans short shorts skirt legg
 _FAINT = 0.01  # a detection weaker than this says nothing
 
 
-def prominence(people: Candidates) -> Features:
+def prominence(people: Proposals) -> Features:
     """Stories are about whole, clearly visible people."""
     areas = np.maximum(area_xyxy(people.boxes), 1e-6)
     shared = intersection_xyxy(people.boxes[:, None], people.boxes)
@@ -33,7 +33,7 @@ def prominence(people: Candidates) -> Features:
     }
 
 
-def absence(people: Candidates) -> dict[str, float]:
+def absence(people: Proposals) -> dict[str, float]:
     """Features of "none of these people", which grows likely if the best of them is faint."""
     return {"absent/person": 1.0, "absent/no people": max(-1 - people.logits.max(), 0)}
 
@@ -94,7 +94,7 @@ def unfound(view: View, portrait: Portrait) -> float:
     return lack
 
 
-def position(candidates: Candidates, places: list[Place]) -> Features:
+def position(candidates: Proposals, places: list[Place]) -> Features:
     features: Features = defaultdict(float)
     (x, y), boxes = candidates.centres.T, candidates.boxes
     for place in places:
@@ -121,7 +121,7 @@ def position(candidates: Candidates, places: list[Place]) -> Features:
     return features
 
 
-def bearing(kind: str, candidates: Candidates, landmarks: Candidates) -> Features:
+def bearing(kind: str, candidates: Proposals, landmarks: Proposals) -> Features:
     """Arrays of [candidates, landmarks]. Someone who faces us has their left on our right."""
     dx, dy = np.moveaxis(candidates.centres[:, None] - landmarks.centres, -1, 0)
     reach = (candidates.sizes[:, None] + landmarks.sizes) / 2
@@ -141,7 +141,7 @@ def bearing(kind: str, candidates: Candidates, landmarks: Candidates) -> Feature
     return features
 
 
-def overlap(people: Candidates) -> Float[np.ndarray, "candidates candidates"]:
+def overlap(people: Proposals) -> Float[np.ndarray, "candidates candidates"]:
     """High for two boxes that are likely to be the same person."""
     areas = np.maximum(area_xyxy(people.boxes), 1e-6)
     shared = intersection_xyxy(people.boxes[:, None], people.boxes)
@@ -160,7 +160,7 @@ def closeness(
 
 
 def _wears(
-    people: Candidates, items: Float[np.ndarray, "items 4"]
+    people: Proposals, items: Float[np.ndarray, "items 4"]
 ) -> Float[np.ndarray, "people items"]:
     inside = intersection_xyxy(people.boxes[:, None], items) / np.maximum(area_xyxy(items), 1e-6)
     offset = (items[:, 0] + items[:, 2]) / 2 - people.centres[:, :1]
@@ -174,7 +174,7 @@ def _colour(
     return 4 * view.people.centred(view.colours.share(look.colours, regions))
 
 
-def _zones(people: Candidates, look: Look) -> Float[np.ndarray, "candidates 4"]:
+def _zones(people: Proposals, look: Look) -> Float[np.ndarray, "candidates 4"]:
     top, bottom = (
         (0, 0.15) if look.noun in _HEAD else (0.55, 0.9) if look.noun in _LEGS else (0.2, 0.65)
     )

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from data_pipelines.arguments import add_data_arguments, apply_data_arguments
-from data_pipelines.command import command_parser, run_command
+from data_pipelines.common.arguments import add_data_arguments, apply_data_arguments
+from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.dataset.cache import prepare
 from data_pipelines.errors import UserError
-from data_pipelines.prepared import prepare
 from skvg_jax.config import load_config
+from skvg_jax.core.platform import cache_compilations
 from skvg_jax.models.cast import check_config
 from skvg_jax.models.cast.fitting import PRIOR, Example, decoys_of, examples_of, fit_weights, hits
 from skvg_jax.models.cast.method import Cast
 from skvg_jax.models.cast.weights import save_weights
-from skvg_jax.runtime import cache_compilations
 
 _log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ import scipy.optimize
 from jaxtyping import Bool, Float, Int
 
 from data_pipelines.linguistics.references import find_reference
-from data_pipelines.scenes import Scene, Story
-from skvg_jax.boxes import iou_xyxy
+from data_pipelines.records.scenes import Scene, Story
+from skvg_jax.core.boxes import iou_xyxy
 from skvg_jax.models.cast.casting import ABSENT, BEAM, CHOICES, Casting
-from skvg_jax.models.cast.inference import Array, Problem, posterior
 from skvg_jax.models.cast.method import Cast
+from skvg_jax.models.cast.posterior import Array, Problem, posterior
 from skvg_jax.models.cast.view import View
 from skvg_jax.models.cast.weights import PRIORS, Weights, column
 

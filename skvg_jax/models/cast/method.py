@@ -8,16 +8,16 @@ from ml_collections import ConfigDict
 from PIL.Image import Image
 from scipy.special import expit
 
-from data_pipelines.linguistics.analysis import StoryAnalysis
 from data_pipelines.linguistics.reading import Reading
 from data_pipelines.linguistics.references import Reference, find_reference
-from data_pipelines.scenes import Story
+from data_pipelines.records.analysis import StoryAnalysis
+from data_pipelines.records.scenes import Story
 from skvg_jax.method import Answer, Clue, Method
 from skvg_jax.models.cast.casting import ABSENT, Casting, cast_story
 from skvg_jax.models.cast.detector import Detector
 from skvg_jax.models.cast.evidence import Explainer
-from skvg_jax.models.cast.inference import posterior
 from skvg_jax.models.cast.people import PersonSearch, search_person
+from skvg_jax.models.cast.posterior import posterior
 from skvg_jax.models.cast.reader import Reader
 from skvg_jax.models.cast.resolver import Resolver
 from skvg_jax.models.cast.things import ThingSearch, search_thing

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from data_pipelines.linguistics.references import Reference
 from skvg_jax.models.cast import features
 from skvg_jax.models.cast.casting import Casting, table_of
-from skvg_jax.models.cast.inference import Problem
 from skvg_jax.models.cast.portraits import Portrait, portray_query
+from skvg_jax.models.cast.posterior import Problem
 from skvg_jax.models.cast.resolver import Resolution, Resolver, is_stranger
-from skvg_jax.models.cast.view import Candidates, View
+from skvg_jax.models.cast.view import Proposals, View
 
 
 @dataclass(frozen=True)
 class PersonSearch:
-    candidates: Candidates
+    candidates: Proposals
     problem: Problem
     portrait: Portrait  # the query's
     resolution: Resolution

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from data_pipelines.linguistics.analysis import Parse
 from data_pipelines.linguistics.lexicon import word_set
 from data_pipelines.linguistics.phrases import Phrase
 from data_pipelines.linguistics.reading import Entity
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Parse, Span
 
 
 def _table(rows: dict[str, str]) -> dict[str, str]:

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from data_pipelines.linguistics.analysis import Parse
+from data_pipelines.linguistics.entity_linking import named
 from data_pipelines.linguistics.lexicon import PLAIN_PEOPLE, sex_of, word_set
-from data_pipelines.linguistics.links import named
 from data_pipelines.linguistics.phrases import Phrase, find_phrases, is_side, is_time
 from data_pipelines.linguistics.reading import Entity, Reading
 from data_pipelines.linguistics.references import Reference
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Parse, Span
 from skvg_jax.models.cast.colours import COLOUR_WORDS
 from skvg_jax.models.cast.places import FRAME, PLACE_WORDS, Bearing, Place, find_whereabouts
 

@@ -1,6 +1,5 @@
 """Extractive question answering: which words of the story answer "Who is the winner?"."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,17 +8,17 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 from scipy.special import softmax
-from tokenizers import Tokenizer, models, pre_tokenizers
 
+from data_pipelines.common.hub import pretrained_config, pretrained_tokenizer
 from data_pipelines.errors import UserError
-from data_pipelines.hub import model_file
-from data_pipelines.scenes import Span
+from data_pipelines.records.analysis import Span
+from skvg_jax.core.parameters import Parameters
 from skvg_jax.layers.bert import Bert, BertSpec
 from skvg_jax.layers.linear import Linear
-from skvg_jax.parameters import Parameters
 from skvg_jax.weights import bert
+from skvg_jax.weights.files import read_tensors
 from skvg_jax.weights.snapshots import restore
-from skvg_jax.weights.strict import match_tensors, read_tensors
+from skvg_jax.weights.strict import match_tensors
 
 _LENGTHS = (104, 160, 384)  # each is compiled once; most stories fit the first
 _LONGEST_QUESTION = 48
@@ -56,13 +55,15 @@ class Reply:
 class Reader:
     def __init__(self, source: str, dtype: str = "float32") -> None:
         model = _load_model(source, dtype)
-        self._words = np.asarray(model.encoder.words[...])
+        self._words = np.asarray(model.encoder.words.embedding[...])
         self._average_word = self._words[::16].mean(0)
         graph, self._state = nnx.split(model)
         self._mark = jax.jit(lambda state, ids, mask: nnx.merge(graph, state)(ids, mask))
-        files = (str(model_file(source, name)) for name in ("vocab.json", "merges.txt"))
-        self._tokenizer = Tokenizer(models.BPE.from_file(*files))
-        self._tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        self._tokenizer = pretrained_tokenizer(source)
+        self._tokenizer.encode_special_tokens = True  # a "</s>" in a story is only text
+        self._tokenizer.post_processor = None
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
 
     def ask(self, question: str, story: str) -> Reply:
         """A long story is read in windows that overlap by half."""
@@ -91,20 +92,10 @@ class Reader:
 
 
 def _load_model(source: str, dtype: str) -> SpanModel:
-    config = json.loads(model_file(source, "config.json").read_text())
+    config = pretrained_config(source)
     if config.get("model_type") != "roberta":
         raise UserError(f"{source} is not a RoBERTa. Use deepset/roberta-base-squad2.")
-    spec = BertSpec(
-        vocabulary=config["vocab_size"],
-        width=config["hidden_size"],
-        depth=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        hidden=config["intermediate_size"],
-        positions=config["max_position_embeddings"],
-        token_types=config["type_vocab_size"],
-        first_position=config["pad_token_id"] + 1,
-        epsilon=config["layer_norm_eps"],
-    )
+    spec = BertSpec.from_transformers(config)
     model = nnx.eval_shape(lambda: SpanModel(spec, rngs=nnx.Rngs(0)))
 
     def convert(wanted: Parameters) -> Parameters:

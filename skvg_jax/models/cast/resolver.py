@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from data_pipelines.linguistics import links
+from data_pipelines.linguistics import entity_linking
 from data_pipelines.linguistics.kinship import Tie, find_ties
 from data_pipelines.linguistics.lexicon import PEOPLE, ROLES
 from data_pipelines.linguistics.reading import Entity, Reading
@@ -34,7 +34,7 @@ class Resolver:
     def asks_for_person(self, reading: Reading, reference: Reference) -> bool:
         """By the story's own use of the noun, or else by its meaning: "champion", "controller"."""
         noun = reference.head.lemma
-        if reference.name and (entity := links.named(reading, reference.name)):
+        if reference.name and (entity := entity_linking.named(reading, reference.name)):
             return entity.is_person
         following = reference.parse.lower(reference.head.words.stop)
         if noun in PEOPLE or reference.head.kind != "noun" or following in ("who", "whom"):
@@ -47,11 +47,11 @@ class Resolver:
 
     def person(self, casting: Casting, reference: Reference, portrait: Portrait) -> Resolution:
         reading = casting.reading
-        people, linked = reading.people, links.link(reading, reference)
-        owner = links.link(reading, reference.owner) if reference.owner else None
+        people, linked = reading.people, entity_linking.link(reading, reference)
+        owner = entity_linking.link(reading, reference.owner) if reference.owner else None
         ties = find_ties(reading, owner, reference.head.lemma) if owner else {}
-        eligible = links.eligible(reading, reference)
-        overlap = links.word_overlap(reading, reference)
+        eligible = entity_linking.eligible(reading, reference)
+        overlap = entity_linking.word_overlap(reading, reference)
         features: dict[str, ArrayLike] = {
             "link/name" if reference.name else "link/rule": [p is linked for p in people],
             "link/words": [overlap[p] for p in people],
@@ -78,7 +78,7 @@ class Resolver:
 
     def thing(self, reading: Reading, reference: Reference) -> Entity | None:
         """The reader is asked only where the story never uses the query's noun: "the vehicle"."""
-        if (linked := links.link(reading, reference)) and not linked.is_person:
+        if (linked := entity_linking.link(reading, reference)) and not linked.is_person:
             return linked
         nouns = {phrase.lemma for thing in reading.things for phrase in thing.nouns}
         if not self._ask or not nouns or reference.head.lemma in nouns:
@@ -91,7 +91,7 @@ class Resolver:
 def is_stranger(reading: Reading, reference: Reference) -> bool:
     """Whether the query hangs on a name that the story does not have."""
     if reference.name:
-        return links.named(reading, reference.name) is None
+        return entity_linking.named(reading, reference.name) is None
     return reference.owner is not None and is_stranger(reading, reference.owner)
 
 

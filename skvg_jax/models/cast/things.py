@@ -5,22 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logsumexp
 
-from data_pipelines.linguistics import links
+from data_pipelines.linguistics import entity_linking
 from data_pipelines.linguistics.reading import Entity, Reading
 from data_pipelines.linguistics.references import Reference
-from skvg_jax.boxes import area_xyxy, intersection_xyxy, iou_xyxy
+from skvg_jax.core.boxes import area_xyxy, intersection_xyxy, iou_xyxy
 from skvg_jax.models.cast import features
 from skvg_jax.models.cast.casting import CHOICES, Casting, table_of
-from skvg_jax.models.cast.inference import Problem
 from skvg_jax.models.cast.portraits import portray, portray_query
+from skvg_jax.models.cast.posterior import Problem
 from skvg_jax.models.cast.resolver import Resolver, is_stranger
-from skvg_jax.models.cast.view import Candidates, View
+from skvg_jax.models.cast.view import Proposals, View
 from skvg_jax.models.cast.weights import stack
 
 
 @dataclass(frozen=True)
 class ThingSearch:
-    candidates: Candidates
+    candidates: Proposals
     problem: Problem
     prompts: list[str]  # what the detector was asked for
     thing: Entity | None  # the story's
@@ -78,8 +78,8 @@ def search_thing(
 
 def _keepers(reading: Reading, reference: Reference, thing: Entity | None) -> list[Entity]:
     """The people that the query names, or else those with whom the story puts the thing."""
-    named = [links.named(reading, name) for name in reference.others]
+    named = [entity_linking.named(reading, name) for name in reference.others]
     if reference.owner:
-        named.append(links.link(reading, reference.owner))
+        named.append(entity_linking.link(reading, reference.owner))
     keepers = [person for person in named if person and person.is_person]
     return keepers or (reading.keepers(thing) if thing else [])

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from PIL import Image
 from scipy.special import expit, logsumexp
 
-from skvg_jax.boxes import iou_xyxy
+from skvg_jax.core.boxes import iou_xyxy
 from skvg_jax.models.cast.colours import ColourMap
 from skvg_jax.models.cast.detector import Detector
 
@@ -19,7 +19,7 @@ _SAME = 0.7
 
 
 @dataclass(frozen=True)
-class Candidates:
+class Proposals:
     boxes: Float[np.ndarray, "candidates 4"]  # corners, as fractions of the image
     logits: Float[np.ndarray, " candidates"]
     pooling: Float[np.ndarray, "candidates patches"]  # the patches that predict each; rows sum to 1
@@ -52,7 +52,7 @@ class View:
     def logits(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrases patches"]:
         return self._detector.logits(self._detections, phrases)
 
-    def candidates(self, logits: Float[np.ndarray, " patches"]) -> Candidates:
+    def candidates(self, logits: Float[np.ndarray, " patches"]) -> Proposals:
         """The best distinct boxes, each averaged with the patches that agree on it."""
         chosen, remaining = [], logits.copy()
         for _ in range(CANDIDATES):
@@ -63,4 +63,4 @@ class View:
         agree[range(CANDIDATES), chosen] = True
         pooling = agree * expit(logits.astype(float))
         pooling /= pooling.sum(-1, keepdims=True)
-        return Candidates(pooling @ self.boxes, logits[chosen], pooling)
+        return Proposals(pooling @ self.boxes, logits[chosen], pooling)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from skvg_jax.boxes import cxcywh_to_xyxy, inclusive_to_xyxy, iou_xyxy, xyxy_to_cxcywh
+from skvg_jax.core.boxes import cxcywh_to_xyxy, inclusive_to_xyxy, iou_xyxy, xyxy_to_cxcywh
 
 BACKGROUND = -1
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from skvg_jax.layers.linear import product
+from skvg_jax.layers.linear import einsum
 from skvg_jax.models.levilm.anchors import decode, inclusive_iou, level_slices, make_anchors
 from skvg_jax.models.levilm.glip import LevelShapes, Regions
 
@@ -33,7 +33,7 @@ def detect(
 ) -> Detections:
     """Boxes have inclusive corners, and are clipped to the inclusive `frame`."""
     means = phrases / jnp.maximum(phrases.sum(-1, keepdims=True), 1)
-    probability = product("nt,pt->np", jax.nn.sigmoid(regions.logits), means)
+    probability = einsum("nt,pt->np", jax.nn.sigmoid(regions.logits), means)
     scores = jnp.sqrt(probability * jax.nn.sigmoid(regions.centerness)[:, None])
     scores = jnp.where(probability > _LEAST_PROBABILITY, scores, 0)
 

@@ -12,11 +12,12 @@ from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
 from skvg_jax.layers.bert import Bert, BertSpec
+from skvg_jax.layers.dropout import Rngs
 from skvg_jax.layers.dyhead import DyConv
 from skvg_jax.layers.fpn import FeaturePyramid
 from skvg_jax.layers.fusion import Fusion, ImageFeatures, TextFeatures
-from skvg_jax.layers.linear import FeatureMap, Linear, product
-from skvg_jax.layers.mode import EVALUATION, Mode, worth_keeping
+from skvg_jax.layers.linear import FeatureMap, Linear, einsum
+from skvg_jax.layers.remat import remat
 from skvg_jax.layers.swin import Swin
 from skvg_jax.layers.transformer import TransformerLayer
 
@@ -55,17 +56,17 @@ class TowerLayer(nnx.Module):
         self.text_layer = TransformerLayer(text, rngs=rngs)
         self.dyconv = DyConv(config.width, config.norm_groups, rngs=rngs)
 
+    @remat
     def __call__(
         self,
         image: ImageFeatures,
         text: TextFeatures,
         mask: Bool[Array, "batch tokens"],
         shapes: LevelShapes,
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> tuple[ImageFeatures, TextFeatures]:
-        # `remat` stores its input anyway; marked, a bfloat16 one is stored as bits.
-        image, text = self.fusion(worth_keeping(image), text, mask, mode)
-        text = self.text_layer(text, mask, mode=mode)
+        image, text = self.fusion(image, text, mask, rngs)
+        text = self.text_layer(text, mask, rngs=rngs)
         return flatten_levels(self.dyconv(split_levels(image, shapes))), text
 
 
@@ -74,8 +75,8 @@ class Heads(nnx.Module):
         self, width: int, text_width: int, levels: int, prior: float, *, rngs: nnx.Rngs
     ) -> None:
         small = nnx.initializers.normal(0.01)
-        self.box = Linear(width, 4, rngs=rngs, init=small)
-        self.centerness = Linear(width, 1, rngs=rngs, init=small)
+        self.box = Linear(width, 4, rngs=rngs, kernel_init=small)
+        self.centerness = Linear(width, 1, rngs=rngs, kernel_init=small)
         self.text_projection = Linear(text_width, width, rngs=rngs)
         self.level_gains = nnx.List(nnx.Param(jnp.ones(1)) for _ in range(levels))
         self.log_temperature = nnx.Param(jnp.zeros(1))
@@ -87,7 +88,7 @@ class Heads(nnx.Module):
         text *= jax.lax.rsqrt(jnp.square(text).sum(-1, keepdims=True).clip(1e-24))
         tokens = self.text_projection(text / 2) / jnp.exp(self.log_temperature[...])
         priors = (text * self.token_bias[...]).sum(-1) + self.bias[...]
-        logits = product("bnc,btc->bnt", image, tokens) + priors[:, None]  # equation 3
+        logits = einsum("bnc,btc->bnt", image, tokens) + priors[:, None]  # equation 3
         gains = [g[...].repeat(h * w) for g, (h, w) in zip(self.level_gains, shapes, strict=True)]
         deltas = jnp.concatenate(gains)[:, None] * self.box(image)
         return Regions(logits, deltas, self.centerness(image)[..., 0])
@@ -104,25 +105,27 @@ class Glip(nnx.Module):
         self.tower = nnx.List(TowerLayer(config, rngs=rngs) for _ in range(config.tower_layers))
         self.heads = Heads(config.width, config.bert.width, config.levels, config.prior, rngs=rngs)
 
-    def pyramid(self, bgr_pixels: FeatureMap, mode: Mode = EVALUATION) -> list[FeatureMap]:
-        return self.fpn(self.swin(bgr_pixels, mode)[1:], mode)
+    def pyramid(self, bgr_pixels: FeatureMap, rngs: Rngs = None) -> list[FeatureMap]:
+        return self.fpn(self.swin(bgr_pixels, rngs)[1:], rngs)
+
+    def fuse(
+        self,
+        stacked: TowerLayer,
+        image: ImageFeatures,
+        text: TextFeatures,
+        mask: Bool[Array, "batch tokens"],
+        shapes: LevelShapes,
+        rngs: Rngs = None,
+    ) -> tuple[ImageFeatures, TextFeatures]:
+        """Runs the `stacked_tower`."""
+
+        def apply(features: tuple, numbered: tuple[Array, TowerLayer]) -> tuple[tuple, None]:
+            number, layer = numbered
+            its_rngs = rngs and rngs.fold_in(number)
+            return layer(*features, mask, shapes, its_rngs), None
+
+        return jax.lax.scan(apply, (image, text), (jnp.arange(len(self.tower)), stacked))[0]
 
     def stacked_tower(self) -> TowerLayer:
         """The layers along a leading axis, so that one of them is compiled and not all."""
         return jax.tree.map(lambda *weights: jnp.stack(weights), *self.tower)
-
-
-def run_tower(
-    stacked: TowerLayer,
-    image: ImageFeatures,
-    text: TextFeatures,
-    mask: Bool[Array, "batch tokens"],
-    shapes: LevelShapes,
-    mode: Mode = EVALUATION,
-) -> tuple[ImageFeatures, TextFeatures]:
-    def apply(features: tuple[Array, Array], turn: tuple[Array, TowerLayer]) -> tuple[tuple, None]:
-        number, layer = turn
-        return mode.run(layer, *features, mask, shapes, mode.fork(number)), None
-
-    depth = len(jax.tree.leaves(stacked)[0])
-    return jax.lax.scan(apply, (image, text), (jnp.arange(depth), stacked))[0]

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from data_pipelines.text import NO_ENTITY
-from skvg_jax.boxes import giou_xyxy
-from skvg_jax.layers.linear import product
+from data_pipelines.batching.tokenization import NO_ENTITY
+from skvg_jax.core.boxes import giou_xyxy
+from skvg_jax.layers.linear import einsum
 from skvg_jax.models.levilm.anchors import BACKGROUND, assign, decode, make_anchors, margins
 from skvg_jax.models.levilm.glip import LevelShapes, Regions
 
@@ -49,7 +49,7 @@ def entity_cross_entropy(
     """Equation 4. An entity's features, and so its logit, are the mean of its tokens'."""
     same = entities[:, None] == entities
     lengths = same.sum(0)
-    logits = product("nt,te->ne", regions.logits, same / lengths)
+    logits = einsum("nt,te->ne", regions.logits, same / lengths)
     losses = optax.sigmoid_binary_cross_entropy(logits, targets.tokens) / lengths
     return losses.sum(where=entities != NO_ENTITY) / targets.positives
 

@@ -9,16 +9,17 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt8
 from ml_collections import ConfigDict
 
-from data_pipelines.batch import Batch
-from data_pipelines.text import HEAD_ENTITY, NO_ENTITY
-from skvg_jax.boxes import inclusive_to_xyxy, xyxy_to_inclusive
+from data_pipelines.batching.batch import Batch
+from data_pipelines.batching.tokenization import HEAD_ENTITY, NO_ENTITY
+from skvg_jax.core.boxes import inclusive_to_xyxy, xyxy_to_inclusive
+from skvg_jax.core.platform import compute_dtype
+from skvg_jax.layers.dropout import Rngs
 from skvg_jax.layers.linear import FeatureMap
-from skvg_jax.layers.mode import EVALUATION, Mode
-from skvg_jax.layers.platform import compute_dtype
+from skvg_jax.layers.remat import remat
 from skvg_jax.layers.scratch import start_as_reader
 from skvg_jax.models.levilm import losses
 from skvg_jax.models.levilm.detection import detect
-from skvg_jax.models.levilm.glip import Glip, LevelShapes, Regions, flatten_levels, run_tower
+from skvg_jax.models.levilm.glip import Glip, LevelShapes, Regions, flatten_levels
 from skvg_jax.models.network import Candidates, Losses, Network, normalised_pixels
 
 
@@ -31,24 +32,23 @@ class _Prompt(NamedTuple):
 
 class LeViLM(Network):
     def __init__(self, config: ConfigDict, rngs: nnx.Rngs) -> None:
-        self.glip = Glip(config.model, rngs=rngs)
-        self.dtype = compute_dtype(config.precision)
-        self.alignment_loss = config.model.alignment_loss
-        self.queries_at_once = config.model.queries_at_once
-        if config.model.from_scratch:
-            start_as_reader(self, glances=(0, -3, 2.5, -2))
+        model = config.model
+        self.glip, self.dtype = Glip(model, rngs=rngs), compute_dtype(config.precision)
+        self.alignment_loss, self.queries_at_once = model.alignment_loss, model.queries_at_once
+        if model.from_scratch:
+            start_as_reader(self, offsets=(0, -3, 2.5, -2))
             _start_with_local_regions(self.glip)
 
     def see(
         self,
         images: UInt8[Array, "images height width 3"],
         frames: Float[Array, "images 4"],
-        mode: Mode = EVALUATION,
+        rngs: Rngs = None,
     ) -> list[FeatureMap]:
         bgr = normalised_pixels(images, frames)[..., ::-1]
-        return self.glip.pyramid(bgr.astype(self.dtype), mode)
+        return self.glip.pyramid(bgr.astype(self.dtype), rngs)
 
-    def losses(self, seen: list[FeatureMap], batch: Batch, mode: Mode = EVALUATION) -> Losses:
+    def losses(self, features: list[FeatureMap], batch: Batch, rngs: Rngs = None) -> Losses:
         def of_query(regions: Regions, prompt: _Prompt, shapes: LevelShapes) -> Losses:
             # The head entity and all its mentions match the box.
             positives = prompt.entities != NO_ENTITY
@@ -63,18 +63,18 @@ class LeViLM(Network):
                 "centerness": losses.centerness_loss(regions, targets),
             }
 
-        return self._for_each_query(of_query, seen, batch, mode)
+        return self._for_each_query(of_query, features, batch, rngs)
 
-    def candidates(self, seen: list[FeatureMap], batch: Batch) -> Candidates:
+    def candidates(self, features: list[FeatureMap], batch: Batch) -> Candidates:
         def of_query(regions: Regions, prompt: _Prompt, shapes: LevelShapes) -> Candidates:
             found = detect(regions, (prompt.entities == HEAD_ENTITY)[None], shapes, prompt.frame)
             token_scores = jax.nn.sigmoid(regions.logits[found.positions[0]])
             return Candidates(inclusive_to_xyxy(found.boxes), found.scores, token_scores)
 
-        return self._for_each_query(of_query, seen, batch, EVALUATION)
+        return self._for_each_query(of_query, features, batch, None)
 
     def _for_each_query(
-        self, finish: Callable[..., Any], levels: list[FeatureMap], batch: Batch, mode: Mode
+        self, finish: Callable[..., Any], levels: list[FeatureMap], batch: Batch, rngs: Rngs
     ) -> Any:
         """Runs the tower and `finish` on a few queries an image at a time, to bound memory."""
         images, stories, queries = batch.indices.shape
@@ -82,33 +82,35 @@ class LeViLM(Network):
         at_once = max(n for n in range(1, self.queries_at_once + 1) if slots % n == 0)
         shapes = tuple((level.shape[1], level.shape[2]) for level in levels)
         image = flatten_levels(levels).repeat(at_once, 0)
-        text = self.glip.bert(batch.query_ids, batch.query_mask, dtype=self.dtype, mode=mode)
+        text = self.glip.bert(batch.query_ids, batch.query_mask, dtype=self.dtype, rngs=rngs)
         frames = jnp.broadcast_to(batch.frames[:, None, None], batch.boxes.shape)
         boxes, frames = xyxy_to_inclusive(jnp.asarray(batch.boxes)), xyxy_to_inclusive(frames)
         prompts = _Prompt(batch.query_mask, batch.entities, boxes, frames)
         tower = self.glip.stacked_tower()
 
-        def run_turn(turn: tuple[Array, tuple[Array, _Prompt]]) -> Any:
-            number, (text, prompts) = turn
-            fused = run_tower(tower, image, text, prompts.mask, shapes, mode.fork(number))
-            return mode.run(finish_turn, *fused, prompts)
+        def run_chunk(chunk: tuple[Array, tuple[Array, _Prompt]]) -> Any:
+            number, (text, prompts) = chunk
+            its_rngs = rngs and rngs.fold_in(number)
+            fused = self.glip.fuse(tower, image, text, prompts.mask, shapes, its_rngs)
+            return finish_chunk(*fused, prompts)
 
-        def finish_turn(image: Array, text: Array, prompts: _Prompt) -> Any:
+        @remat
+        def finish_chunk(image: Array, text: Array, prompts: _Prompt) -> Any:
             regions = self.glip.heads(image, text, shapes)
             return jax.vmap(lambda *query: finish(*query, shapes))(regions, prompts)
 
-        def into_turns(x: Array) -> Float[Array, "turns images*at_once ..."]:
+        def into_chunks(x: Array) -> Float[Array, "chunks images*at_once ..."]:
             rest = x.shape[3:]
-            turns = x.reshape(images, -1, at_once, *rest).swapaxes(0, 1)
-            return turns.reshape(-1, images * at_once, *rest)
+            chunks = x.reshape(images, -1, at_once, *rest).swapaxes(0, 1)
+            return chunks.reshape(-1, images * at_once, *rest)
 
-        def from_turns(x: Array) -> Float[Array, "images stories queries ..."]:
+        def from_chunks(x: Array) -> Float[Array, "images stories queries ..."]:
             rest = x.shape[2:]
             by_image = x.reshape(-1, images, at_once, *rest).swapaxes(0, 1)
             return by_image.reshape(images, stories, queries, *rest)
 
-        turns = jnp.arange(slots // at_once), jax.tree.map(into_turns, (text, prompts))
-        return jax.tree.map(from_turns, jax.lax.map(run_turn, turns))
+        chunks = jnp.arange(slots // at_once), jax.tree.map(into_chunks, (text, prompts))
+        return jax.tree.map(from_chunks, jax.lax.map(run_chunk, chunks))
 
 
 def _start_with_local_regions(glip: Glip) -> None:

@@ -1,0 +1,1 @@
+"""Scenes to batches: tokenizing, sampling, augmentation and tf.data."""

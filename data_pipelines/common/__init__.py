@@ -1,0 +1,1 @@
+"""Storage, limits, the Hub and command-line plumbing."""

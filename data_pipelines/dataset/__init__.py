@@ -1,0 +1,1 @@
+"""The prepared dataset: building it with TFDS, and reading it."""

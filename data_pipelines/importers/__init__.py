@@ -1,0 +1,1 @@
+"""Other formats, and generated scenes, to SK-VG's layout."""

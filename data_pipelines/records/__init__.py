@@ -1,0 +1,1 @@
+"""Annotations, images, scenes and their analyses, as plain data."""

@@ -1,0 +1,1 @@
+"""Drawn boxes and the statistics figure."""

@@ -1,0 +1,1 @@
+"""Boxes, settings, parameter names, the platform, sharding and hosts."""

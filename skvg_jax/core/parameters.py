@@ -1,0 +1,30 @@
+"""A model's parameters as one flat dictionary, keyed by paths such as `bert/layers/0/mlp/up/bias`.
+
+Optimizer patterns, checkpoints and converted weights all use these names.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from flax import nnx
+
+Parameters = dict[str, Any]
+M = TypeVar("M", bound=nnx.Module)
+
+
+def parameters_of(model: nnx.Module) -> Parameters:
+    """Arrays, or their shapes if the model came from `nnx.eval_shape`."""
+    flat = nnx.to_flat_state(nnx.state(model))
+    return {_name(path): variable.get_value() for path, variable in flat}
+
+
+def with_parameters(model: M, parameters: Mapping[str, Any]) -> M:
+    """A copy of the model that holds these values."""
+    graph, state = nnx.split(model)
+    return nnx.merge(
+        graph, nnx.map_state(lambda path, old: old.replace(parameters[_name(path)]), state)
+    )
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path)).removesuffix("/embedding")  # a table goes by its layer's name

@@ -1,0 +1,32 @@
+"""The platform being compiled for, its precision, and JAX's compilation cache."""
+
+from contextvars import ContextVar
+
+import jax
+import jax.numpy as jnp
+
+from data_pipelines.common.storage import cache_folder
+
+# Set when lowering for devices that are not attached.
+TARGET_PLATFORM: ContextVar[str | None] = ContextVar("target_platform", default=None)
+
+
+def on_cpu() -> bool:
+    return (TARGET_PLATFORM.get() or jax.default_backend()) == "cpu"
+
+
+def compute_dtype(precision: str) -> jnp.dtype:
+    if precision == "auto":
+        precision = "float32" if on_cpu() else "bfloat16"
+    return jnp.dtype(precision)
+
+
+def cache_compilations() -> None:
+    if jax.process_count() > 1:
+        # Only process 0 writes the cache, and a host that loads a program can deadlock with one
+        # that compiles it. Accelerators may be given a shared cache; CPU processes cannot share.
+        if jax.default_backend() == "cpu":
+            jax.config.update("jax_enable_compilation_cache", False)
+    elif not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,1 @@
+"""Run folders, loading a method, and answering queries with it."""

@@ -1,0 +1,39 @@
+"""A network's shapes, and its first weights, created already sharded."""
+
+import jax
+from flax import nnx
+from ml_collections import ConfigDict
+
+from skvg_jax.core.parameters import Parameters, parameters_of
+from skvg_jax.core.platform import on_cpu
+from skvg_jax.core.sharding import place, shardings_of
+from skvg_jax.inference.checkpoints import best_parameters
+from skvg_jax.inference.runs import Run
+from skvg_jax.models import method_module
+from skvg_jax.models.network import Network
+
+
+def abstract_network(config: ConfigDict) -> Network:
+    """Holds shapes only; `with_parameters` makes it usable."""
+    return nnx.eval_shape(lambda: method_module(config.method).build(config, nnx.Rngs(0)))
+
+
+def initial_parameters(config: ConfigDict, shapes: Parameters) -> Parameters:
+    if config.init_from:
+        return best_parameters(Run(config.init_from), shapes)
+    module = method_module(config.method)
+    loaded = module.pretrained(config, shapes)
+    placed = {name: place(loaded.pop(name), shapes[name].sharding) for name in list(loaded)}
+    rest = {name: shape for name, shape in shapes.items() if name not in placed}
+    if not rest:
+        return placed
+
+    def draw(seed: jax.Array) -> Parameters:
+        drawn = parameters_of(module.build(config, nnx.Rngs(jax.random.key(seed))))
+        return {name: drawn[name] for name in rest}
+
+    # It runs once, and optimising hundreds of random generators takes far longer than they do.
+    options = {"xla_backend_optimization_level": 0} if on_cpu() else None
+    return placed | jax.jit(draw, out_shardings=shardings_of(rest), compiler_options=options)(
+        config.seed
+    )

@@ -1,0 +1,136 @@
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import torch
+from flax import nnx
+
+from skvg_jax.core.platform import TARGET_PLATFORM
+from skvg_jax.layers.deformable import sample_and_multiply
+from skvg_jax.layers.dropout import DropoutRngs, dropout
+from skvg_jax.layers.linear import Conv, einsum
+from skvg_jax.layers.remat import remat, rematerialise, saved
+from skvg_jax.layers.swin import Swin
+from skvg_jax.training.flops import count_flops
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(1, 2, 0), (3, 1, 1), (3, 2, 1), (4, 4, 0), (7, 2, 3)]
+)
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 5), (8, 2)])
+def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding, inputs, outputs):
+    x, bias = normal(2, 8, 12, inputs), normal(outputs)
+    kernel = normal(size, size, inputs, outputs)
+    token = TARGET_PLATFORM.set(platform)
+    conv = Conv(inputs, outputs, (size, size), stride, padding=padding, rngs=nnx.Rngs(0))
+    conv.kernel[...], conv.bias[...] = kernel, bias
+    ours = conv(jnp.asarray(x))
+    TARGET_PLATFORM.reset(token)
+    arguments = map(torch.tensor, (x.transpose(0, 3, 1, 2), kernel.transpose(3, 2, 0, 1), bias))
+    theirs = torch.nn.functional.conv2d(*arguments, stride, padding).permute(0, 2, 3, 1)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "form",  # six positions do not divide into four chunks
+    [partial(sample_and_multiply, chunks=n) for n in (1, 3, 4)],
+)
+def test_each_deformable_form_and_its_gradients_follow_grid_sample(form):
+    places = 2 + 3 * normal(2, 6, 9), 3 + 3 * normal(2, 6, 9)
+    inputs = normal(2, 5, 7, 3), *places, normal(2, 6, 9), normal(27, 4)
+    cotangent = normal(2, 6, 4)
+    ours, backward = jax.vjp(jax.jit(form), *inputs)
+
+    x, ys, xs, gains, kernel = tensors = [torch.tensor(a, requires_grad=True) for a in inputs]
+    grid = torch.stack([xs / 3 - 1, ys / 2 - 1], -1)
+    sampled = torch.nn.functional.grid_sample(x.permute(0, 3, 1, 2), grid, align_corners=True)
+    theirs = (sampled.permute(0, 2, 3, 1) * gains[..., None]).flatten(2) @ kernel
+    theirs.backward(torch.tensor(cotangent))
+    np.testing.assert_allclose(ours, theirs.detach(), atol=1e-5)
+    for gradient, tensor in zip(backward(cotangent), tensors, strict=True):
+        np.testing.assert_allclose(gradient, tensor.grad, atol=1e-4)
+
+
+@pytest.mark.parametrize("spec", ["bni,bno->bio", "bni,bno->boi", "bin,bno->bio"])
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 5), (5, 3), (4, 4)])
+def test_a_bfloat16_product_and_its_gradients_are_einsums(spec, inputs, outputs):
+    sizes = {"b": 2, "n": 130, "i": inputs, "o": outputs}
+    a, b, cotangent = (  # small whole numbers, which bfloat16 holds exactly
+        rng.integers(-2, 3, [sizes[axis] for axis in axes]).astype(np.float32)
+        for axes in re.findall(r"\w+", spec)
+    )
+    ours, our_backward = jax.vjp(jax.jit(partial(einsum, spec)), a.astype(jnp.bfloat16), b)
+    exact, exact_backward = jax.vjp(partial(jnp.einsum, spec), a, b)
+    np.testing.assert_array_equal(ours.astype(np.float32), exact)
+    for gradient, wanted in zip(
+        our_backward(cotangent.astype(ours.dtype)), exact_backward(cotangent), strict=True
+    ):
+        np.testing.assert_array_equal(gradient.astype(np.float32), wanted)
+
+
+def test_a_bfloat16_product_keeps_float32_weights_and_gradients():
+    x, weights = jnp.asarray(normal(4, 8), jnp.bfloat16), normal(8, 3)
+    gradient = jax.grad(lambda w: einsum("ni,io->no", x, w).sum())(weights)
+    assert gradient.dtype == jnp.float32
+    np.testing.assert_allclose(gradient[:, 0], x.astype(jnp.float32).sum(0), rtol=1e-6)
+
+
+def test_dropout_is_unbiased_independent_and_follows_its_image():
+    ones, seeds = jnp.ones((4, 100, 200)), jnp.array([1, 2], jnp.uint32)
+    rngs = DropoutRngs(seeds)
+    first, second = dropout(ones, 0.1, rngs), dropout(ones, 0.1, rngs)
+    forked = dropout(ones, 0.1, rngs.fold_in(0))
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    assert (first == 0).mean() == pytest.approx(0.1, abs=0.005)
+    pairs = [(first, second), (first, forked), (first[0], first[1]), (first[0], first[2])]
+    for a, b in [*pairs, (first[..., 1:], first[..., :-1])]:
+        assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.03
+    np.testing.assert_array_equal(dropout(ones[2:], 0.1, DropoutRngs(seeds[1:])), first[2:])
+
+
+def test_flops_count_products_convolutions_loops_and_the_backward_pass():
+    def flops(function, *arguments):
+        return count_flops(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+    a, b = normal(4, 8), normal(8, 8)
+    assert flops(lambda a, b: einsum("ni,io->no", a, b), a, b) == 2 * 4 * 8 * 8
+    assert flops(jax.grad(lambda a, b: einsum("ni,io->no", a, b).sum(), (0, 1)), a, b) == 3 * 512
+    assert flops(lambda a: jax.lax.scan(lambda x, _: (x @ b, None), a, length=5), a) == 5 * 512
+    assert flops(Conv(3, 5, (7, 7), rngs=nnx.Rngs(0)), normal(1, 8, 8, 3)) == 2 * 64 * 49 * 3 * 5
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_remat_repeats_all_but_what_is_saved_and_gives_the_same_gradient(dtype):
+    x, weights = jnp.asarray(normal(4, 8), dtype), normal(8, 8)
+
+    def gradient_and_flops(enabled, mark):
+        def block(w):
+            return jnp.sin(mark(einsum("ni,io->no", x, w).astype(dtype))).sum()
+
+        gradient = jax.grad(remat(block))
+        with rematerialise(enabled):
+            return gradient(weights), count_flops(jax.make_jaxpr(gradient)(weights).jaxpr)
+
+    plain, fewest = gradient_and_flops(False, lambda y: y)
+    kept, flops = gradient_and_flops(True, saved)
+    np.testing.assert_array_equal(kept, plain)
+    assert flops == fewest < gradient_and_flops(True, lambda y: y)[1]
+
+
+def test_a_new_swin_has_moderate_gradients_on_a_padded_canvas():
+    swin = Swin(8, (4,), head_width=8, window=2, drop_path=0, rngs=nnx.Rngs(0))
+    pixels = np.pad(normal(1, 8, 8, 3), [(0, 0), (0, 0), (0, 56), (0, 0)])
+    cotangent = normal(1, 2, 16, 8)
+    gradients = jax.jit(jax.grad(lambda swin: (swin(pixels)[0] * cotangent).mean()))(swin)
+    assert optax.tree.norm(gradients) < 100
