@@ -1,24 +1,18 @@
 """Our queries a second beside the PyTorch peers', at full size, in one run."""
 
-from __future__ import annotations
-
-import functools
-import importlib
 import json
-import logging
-import multiprocessing
+import tempfile
 import timeit
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
+from benchmarks.timing import Job, Timing, in_own_process, measure
+from benchmarks.workload import Work
+from data_pipelines.batching.batch import Shape
 from data_pipelines.common.command import command_parser, run_command
 from data_pipelines.common.markdown import markdown_table
 from data_pipelines.errors import UserError
-
-if TYPE_CHECKING:
-    from benchmarks.workload import Timing, Work
 
 CASES = (
     *("kevili_train", "kevili_eval", "levilm_train", "levilm_eval"),
@@ -28,14 +22,15 @@ CASES = (
 OUR_SETTINGS = ("bfloat16", "float32")
 PEER_SETTINGS = ("bfloat16", "bfloat16+compile", "float32", "float32+compile")
 
-_log = logging.getLogger(__name__)
-
 
 def main() -> None:
     parser = command_parser("benchmarks.compare", __doc__)
     parser.add_argument("--format", choices=("markdown", "json"), default="markdown")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="CASE")
-    parser.add_argument("--repeats", type=int, default=3, help="timed calls after the warm-up")
+    parser.add_argument("--repeats", type=int, default=3, help="timings after the warm-up")
+    parser.add_argument("--check", action="store_true", help="also compare results with the CPU's")
+    parser.add_argument("--profile", type=Path, metavar="DIR", help="write traces for TensorBoard")
+    parser.add_argument("--together", type=int, default=1, help="programs that compile at a time")
     for side, choices in (("our", OUR_SETTINGS), ("peer", PEER_SETTINGS)):
         parser.add_argument(
             f"--{side}_settings",
@@ -45,45 +40,72 @@ def main() -> None:
         )
     arguments = parser.parse_args()
 
-    platform, precision = _in_own_process(_machine)
-    our_settings = arguments.our_settings or [precision]
-    rows = []
+    platform, precision = in_own_process(_machine)
+    contests = {}
     for case in arguments.cases:
         our_work, peer_work = work_of(case, platform != "cpu")
         peer_settings = [precision]
         if platform != "cpu" or peer_work.model != "levilm":  # compiled, it is slower on a CPU
             peer_settings.append(f"{precision}+compile")
-        peer_settings = arguments.peer_settings or peer_settings
-        our_setting, ours = _fastest("ours", our_work, our_settings, arguments.repeats)
-        peer_setting, peer = _fastest("peers", peer_work, peer_settings, arguments.repeats)
-        row = {
-            "case": case,
-            "ours": ours.queries_per_second,
-            "peer": peer.queries_per_second,
-            "ratio": ours.queries_per_second / peer.queries_per_second,
-            "ours_gb": ours.peak_gigabytes,
-            "peer_gb": peer.peak_gigabytes,
-            "ours_compile_s": ours.compile_seconds,
-            "peer_compile_s": peer.compile_seconds,
-            "ours_setting": our_setting,
-            "peer_setting": peer_setting,
-            "platform": platform,
-        }
-        rows.append({k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in row.items()})
-    if arguments.format == "json":
-        print(json.dumps(rows, indent=1))
-    else:
-        print(markdown_table([rows[0], *(row.values() for row in rows)]))
+        contests[case] = (
+            [Job("ours", our_work, setting) for setting in arguments.our_settings or [precision]],
+            [Job("peers", peer_work, s) for s in arguments.peer_settings or peer_settings],
+        )
+    jobs = list(dict.fromkeys(job for ours, peers in contests.values() for job in ours + peers))
+
+    with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(arguments.together) as pool:
+
+        def timed(job: Job) -> Timing | None:
+            return in_own_process(measure, job, arguments.repeats, lock.name, arguments.profile)
+
+        models = ("kevili", "levilm") if arguments.check else ()
+        checks = pool.map(lambda model: in_own_process(_agreement, model, lock.name), models)
+        timings = dict(zip(jobs, pool.map(timed, jobs), strict=True))
+        agreement = list(checks)
+        if arguments.together > 1:  # what found no memory in company may find it alone
+            timings = {job: timing or timed(job) for job, timing in timings.items()}
+
+    rows = [
+        _row(case, *sides, timings) | {"platform": platform} for case, sides in contests.items()
+    ]
+    for table in filter(None, (rows, list(filter(None, agreement)))):
+        table = [
+            {k: float(f"{v:.3g}") if type(v) is float else v for k, v in r.items()} for r in table
+        ]
+        if arguments.format == "json":
+            print(json.dumps(table, indent=1))
+        else:
+            print(markdown_table([table[0], *(row.values() for row in table)]), end="\n\n")
+
+
+def _row(case: str, our_jobs: list[Job], peer_jobs: list[Job], timings: dict) -> dict[str, Any]:
+    def fastest(jobs: list[Job]) -> tuple[Timing, str]:
+        if not (found := [(timings[job], job.setting) for job in jobs if timings[job]]):
+            raise UserError(f"No setting of {jobs[0].side} could run {case}. Choose other --cases.")
+        return max(found)
+
+    (ours, our_setting), (peer, peer_setting) = fastest(our_jobs), fastest(peer_jobs)
+    return {
+        "case": case,
+        "ours": ours.queries_per_second,
+        "peer": peer.queries_per_second,
+        "ratio": ours.queries_per_second / peer.queries_per_second,
+        "spread": max(ours.spread, peer.spread),
+        "ours_flop_utilisation": ours.flop_utilisation,
+        "ours_gb": ours.peak_gigabytes,
+        "peer_gb": peer.peak_gigabytes,
+        "ours_compile_s": ours.compile_seconds,
+        "peer_compile_s": peer.compile_seconds,
+        "ours_setting": our_setting,
+        "peer_setting": peer_setting,
+    }
 
 
 def work_of(case: str, accelerated: bool) -> tuple[Work, Work]:
     """Ours and the peer's, for 16:9 stills. A CPU gets batches that fit 24 GB of memory."""
-    from benchmarks.workload import Work
-    from data_pipelines.batching.batch import Shape
-
     model, training = case[:6], "train" in case
     if model == "levilm":
-        scenes, singles = (3, 4) if accelerated else (1, 1)
+        scenes, singles = (3, 6 if training else 10) if accelerated else (1, 1)
         return (
             Work(model, training, scenes, Shape((768, 1344), 2, 5, 0, 96), (750, 1333)),
             Work(model, training, singles, Shape((750, 1333), 1, 1, 0, 90), (750, 1333)),
@@ -98,32 +120,10 @@ def work_of(case: str, accelerated: bool) -> tuple[Work, Work]:
     )
 
 
-def _fastest(side: str, work: Work, settings: Sequence[str], repeats: int) -> tuple[str, Timing]:
-    timings = {setting: t for setting in settings if (t := _timing(side, work, setting, repeats))}
-    if not timings:
-        raise UserError(f"No setting of {side} could run {work}. Choose other --cases.")
-    return max(timings.items(), key=lambda item: item[1].queries_per_second)
+def _agreement(model: str, lock: str) -> dict[str, Any]:
+    from benchmarks.agreement import relative_errors
 
-
-@functools.cache
-def _timing(side: str, work: Work, setting: str, repeats: int) -> Timing | None:
-    try:
-        timing = _in_own_process(_measure, side, work, setting, repeats)
-    except BrokenProcessPool:
-        _log.warning("%s, %s, %s: killed, most likely for want of memory", side, setting, work)
-        return None
-    _log.info("%s, %s, %s: %s", side, setting, work, timing)
-    return timing
-
-
-def _in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """So that each side has the memory and the threads to itself."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def _measure(side: str, work: Work, setting: str, repeats: int) -> Timing:
-    return importlib.import_module(f"benchmarks.{side}").measure(work, setting, repeats)
+    return relative_errors(model, lock)
 
 
 def _machine() -> tuple[str, str]:

@@ -6,51 +6,63 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.workload import Timing, Work, make_batch, time_calls
+from benchmarks.workload import Program, Work, make_batch
+from data_pipelines.batching.batch import Batch
 from skvg_jax.config import load_config
 from skvg_jax.core import sharding
 from skvg_jax.core.parameters import Parameters, parameters_of
 from skvg_jax.core.platform import compute_dtype
 from skvg_jax.inference.answering import compile_stages, for_inference
 from skvg_jax.inference.initialise import abstract_network
+from skvg_jax.training.flops import count_flops, model_flops, peak_flops
 from skvg_jax.training.optimizer import make_optimizer
 from skvg_jax.training.state import new_state, state_shapes
 from skvg_jax.training.step import make_train_step
 
 
-def measure(work: Work, setting: str, repeats: int) -> Timing:
+def program(work: Work, setting: str) -> Program:
     config = load_config(work.model, [f"--config.precision={setting}"])
     mesh, network = sharding.one_device_mesh(), abstract_network(config)
-    parameters, batch = _random_parameters(parameters_of(network)), make_batch(work)
+    parameters, batch = random_parameters(parameters_of(network)), make_batch(work)
+    parameters = jax.device_put(parameters, sharding.replicated(mesh), may_alias=False)
 
     if work.training:
+        config.optimizer.learning_rate = 1e-6
         optimizer = make_optimizer(parameters, 10**6, config.optimizer)
         train_step = make_train_step(network, optimizer, mesh, config.microbatches, config.remat)
-        shapes = state_shapes(parameters, optimizer, mesh)
-        parameters = jax.device_put(parameters, sharding.replicated(mesh), may_alias=False)
-        state = new_state(parameters, optimizer, shapes)
+        state = new_state(parameters, optimizer, state_shapes(parameters, optimizer, mesh))
         stop_flags, weight = np.zeros(work.images, np.int32), np.float32(1 / work.queries)
+        flops = model_flops(network, optimizer, batch)
 
-        def call() -> None:
+        def call() -> Any:
             nonlocal state
             state, metrics = train_step(state, batch, stop_flags, weight)
-            assert np.isfinite(jax.block_until_ready((state, metrics))[1]["loss"])
+            return metrics["loss"]
     else:
-        see, propose = compile_stages(network, mesh)
-        weights = jax.device_put(
-            for_inference(parameters, compute_dtype(setting)), sharding.replicated(mesh)
-        )
+        encode_image, propose = compile_stages(network, mesh)
+        parameters = for_inference(parameters, compute_dtype(setting))
 
-        def call() -> None:
-            jax.device_get(propose(weights, see(weights, batch.images, batch.frames), batch))
+        def answer(parameters: Parameters, batch: Batch) -> Any:
+            return propose(parameters, encode_image(parameters, batch.images, batch.frames), batch)
 
-    def device_bytes() -> int | None:
-        return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        flops = count_flops(jax.make_jaxpr(answer)(parameters, batch).jaxpr)
 
-    return time_calls(call, work, repeats, device_bytes)
+        def call() -> Any:
+            return answer(parameters, jax.device_put(batch, sharding.by_image(mesh)))
+
+    def wait(result: Any) -> None:
+        assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.device_get(result)))
+
+    return Program(
+        call,
+        wait,
+        lambda: (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
+        jax.profiler.trace,
+        ideal_seconds=lambda: flops * jax.device_count() / peak_flops(compute_dtype(setting)),
+    )
 
 
-def _random_parameters(shapes: Mapping[str, Any]) -> Parameters:
+def random_parameters(shapes: Mapping[str, Any]) -> Parameters:
     """Unlike fresh weights, and like trained ones, these scatter the deformable reads."""
     rng = np.random.default_rng(0)
 

@@ -1,12 +1,16 @@
 """The PyTorch side: KeViLI from transformers' and torch's own layers, and Grounding DINO Tiny."""
 
+from pathlib import Path
+
 import torch
 import transformers
 from torch import Tensor, nn
 from transformers.models.detr import modeling_detr
 
-from benchmarks.workload import Timing, Work, make_batch, time_calls
+from benchmarks.workload import Program, Work, make_batch
 from data_pipelines.batching.batch import Batch
+
+_REPEATED_LAYERS = ("SwinLayer", "GroundingDinoEncoderLayer", "GroundingDinoDecoderLayer")
 
 
 class TorchKeViLI(nn.Module):
@@ -94,7 +98,7 @@ class GroundingDino(nn.Module):
         return outputs.loss if self.training else outputs.pred_boxes
 
 
-def measure(work: Work, setting: str, repeats: int) -> Timing:
+def program(work: Work, setting: str) -> Program:
     """`setting` is float32 or bfloat16, either with "+compile"."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = True
@@ -104,24 +108,33 @@ def measure(work: Work, setting: str, repeats: int) -> Timing:
     optimizer = torch.optim.AdamW(
         [p for p in model.parameters() if p.requires_grad], 1e-6, fused=True
     )
-    forward = torch.compile(model) if "compile" in setting else model
-    on_host = make_batch(work)._replace(seeds=0)
+    if "compile" in setting and work.model == "kevili":
+        model.compile(mode="reduce-overhead" if device == "cuda" else None)  # with CUDA graphs
+    elif "compile" in setting:  # its matcher and its text masks would break a whole graph
+        for module in model.modules():
+            if type(module).__name__ in _REPEATED_LAYERS:
+                module.compile(dynamic=False)
+    on_host = [torch.as_tensor(array) for array in make_batch(work)._replace(seeds=0)]
+    on_host = [array.pin_memory() if device == "cuda" else array for array in on_host]
     autocast = torch.autocast(device, torch.bfloat16, enabled="bfloat16" in setting)
 
-    def call() -> None:
-        batch = Batch._make(torch.as_tensor(array).to(device) for array in on_host)
-        pixels = (batch.images.permute(0, 3, 1, 2) / 255 - 0.45) / 0.225
-        pixel_mask = torch.zeros(pixels[:, 0].shape, dtype=torch.bool, device=device)
-        pixel_mask[:, : work.picture[0], : work.picture[1]] = True
-        with torch.set_grad_enabled(work.training), autocast:
-            result = forward(pixels, pixel_mask, batch)
+    def call() -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        with torch.inference_mode(not work.training), autocast:
+            batch = Batch._make(array.to(device, non_blocking=True) for array in on_host)
+            pixels = (batch.images.permute(0, 3, 1, 2) / 255 - 0.45) / 0.225
+            pixel_mask = torch.zeros(pixels[:, 0].shape, dtype=torch.bool, device=device)
+            pixel_mask[:, : work.picture[0], : work.picture[1]] = True
+            result = model(pixels, pixel_mask, batch)
         if work.training:
             result.backward()
             optimizer.step()
             optimizer.zero_grad()
-        result.cpu()
+        return result
 
-    def device_bytes() -> int | None:
-        return torch.cuda.max_memory_allocated() if device == "cuda" else None
+    def profiler(folder: Path) -> torch.profiler.profile:
+        write = torch.profiler.tensorboard_trace_handler(str(folder), use_gzip=True)
+        return torch.profiler.profile(on_trace_ready=write)
 
-    return time_calls(call, work, repeats, device_bytes)
+    peak = torch.cuda.max_memory_allocated if device == "cuda" else lambda: None
+    return Program(call, Tensor.cpu, peak, profiler, torch.cuda.empty_cache)

@@ -1,11 +1,10 @@
-"""SK-VG-shaped work for both sides of the comparison, and how a side is timed."""
+"""SK-VG-shaped work for both sides of the comparison."""
 
-import resource
-import statistics
-import sys
-import time
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,10 +25,15 @@ class Work(NamedTuple):
         return self.images * self.shape.stories * self.shape.queries
 
 
-class Timing(NamedTuple):
-    queries_per_second: float
-    compile_seconds: float  # what the first call takes beyond a later one
-    peak_gigabytes: float
+class Program(NamedTuple):
+    """One side, set up for some work."""
+
+    call: Callable[[], Any]  # may return before its result is ready
+    wait: Callable[[Any], object]
+    device_bytes: Callable[[], int | None]  # an accelerator's peak
+    profiler: Callable[[Path], AbstractContextManager]
+    rest: Callable[[], object] = lambda: None  # frees memory while others are timed
+    ideal_seconds: Callable[[], float] = lambda: math.nan  # of a call, at the device's peak FLOP/s
 
 
 def make_batch(work: Work) -> Batch:
@@ -51,18 +55,3 @@ def make_batch(work: Work) -> Batch:
     batch.boxes[:] = np.array([0.3, 0.2, 0.6, 0.9]) * (width, height, width, height)
     batch.indices[:] = 0
     return batch
-
-
-def time_calls(
-    call: Callable[[], object], work: Work, repeats: int, device_bytes: Callable[[], int | None]
-) -> Timing:
-    """`call` must wait for its result. `device_bytes` is an accelerator's peak, or None."""
-    seconds = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    median = statistics.median(seconds[1:])
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = device_bytes() or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return Timing(work.queries / median, max(seconds[0] - median, 0), peak / 1e9)

@@ -1,0 +1,53 @@
+"""How far the full-size models' losses and gradients on this device are from the CPU's."""
+
+import fcntl
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from benchmarks.ours import random_parameters
+from benchmarks.workload import Work, make_batch
+from data_pipelines.batching.batch import Shape
+from skvg_jax.config import load_config
+from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
+from skvg_jax.core.platform import TARGET_PLATFORM
+from skvg_jax.inference.initialise import abstract_network
+from skvg_jax.layers.dropout import DropoutRngs
+
+
+def relative_errors(model: str, lock: str) -> dict[str, Any]:
+    """On two queries and a small canvas, with dropout, against the CPU in float32."""
+    batch = make_batch(Work(model, True, 1, Shape((128, 192), 1, 2, 88, 96), (120, 192)))
+    parameters = random_parameters(parameters_of(abstract_network(load_config(model))))
+
+    def run(platform: str, precision: str) -> tuple[jax.Array, Parameters]:
+        TARGET_PLATFORM.set(platform)
+        network = abstract_network(load_config(model, [f"--config.precision={precision}"]))
+
+        def loss(parameters: Parameters, batch: Any) -> jax.Array:
+            model, rngs = with_parameters(network, parameters), DropoutRngs(batch.seeds)
+            features = model.see(batch.images, batch.frames, rngs)
+            return optax.tree.sum(model.losses(features, batch, rngs))
+
+        inputs = jax.device_put((parameters, batch), jax.local_devices(backend=platform)[0])
+        with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
+            return jax.device_get(jax.jit(jax.value_and_grad(loss))(*inputs))
+
+    here, precisions = jax.default_backend(), ("float32", "bfloat16")
+    with open(lock) as turn, ThreadPoolExecutor() as pool:
+        fcntl.flock(turn, fcntl.LOCK_SH)
+        reference, *results = pool.map(run, ("cpu", here, here), ("float32", *precisions))
+        errors = {
+            f"{name}, {precision}": _distance(ours, theirs)
+            for precision, result in zip(precisions, results, strict=True)
+            for name, ours, theirs in zip(("loss", "gradient"), result, reference, strict=True)
+        }
+    return {"model": model, **errors}
+
+
+def _distance(ours: Any, theirs: Any) -> float:
+    a, b = (np.concatenate([x.ravel() for x in jax.tree.leaves(tree)]) for tree in (ours, theirs))
+    return float(np.sqrt(np.square(a - b).sum() / np.square(b).sum()))
