@@ -14,10 +14,10 @@ from skvg_jax.core.parameters import Parameters, parameters_of
 from skvg_jax.core.platform import compute_dtype
 from skvg_jax.inference.answering import compile_stages, for_inference
 from skvg_jax.inference.initialise import abstract_network
-from skvg_jax.training.flops import count_flops, model_flops, peak_flops
+from skvg_jax.training.flops import count_flops, peak_flops
 from skvg_jax.training.optimizer import make_optimizer
 from skvg_jax.training.state import new_state, state_shapes
-from skvg_jax.training.step import make_train_step
+from skvg_jax.training.step import make_train_step, model_flops
 
 
 def program(work: Work, setting: str) -> Program:
@@ -29,14 +29,14 @@ def program(work: Work, setting: str) -> Program:
     if work.training:
         config.optimizer.learning_rate = 1e-6
         optimizer = make_optimizer(parameters, 10**6, config.optimizer)
-        train_step = make_train_step(network, optimizer, mesh, config.microbatches, config.remat)
+        train_step = make_train_step(network, optimizer, mesh, config.microbatches)
         state = new_state(parameters, optimizer, state_shapes(parameters, optimizer, mesh))
         stop_flags, weight = np.zeros(work.images, np.int32), np.float32(1 / work.queries)
-        flops = model_flops(network, optimizer, batch)
+        flops = model_flops(train_step, state, batch, stop_flags, weight)
 
         def call() -> Any:
             nonlocal state
-            state, metrics = train_step(state, batch, stop_flags, weight)
+            state, metrics = train_step(state, batch, stop_flags, weight, config.remat)
             return metrics["loss"]
     else:
         encode_image, propose = compile_stages(network, mesh)

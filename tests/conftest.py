@@ -26,3 +26,8 @@ def private_cache(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()
     shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     os.environ["SKVG_CACHE"] = str(shared / "cache")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.parent.name != "training")

@@ -13,7 +13,7 @@ def get_config(variant="kevili"):
     config.optimizer.update(learning_rate=1e-4, decay="steps", drops=(), warmup_steps=0)
     if config.method == "kevili":
         config.model.update(width=32, heads=2, knowledge_layers=1, interaction_layers=2)
-        config.model.update(resnet_width=4, resnet_depths=(1, 1, 1), from_scratch=False)
+        config.model.update(resnet_width=4, resnet_depths=(1, 1), from_scratch=False)
     else:
         config.model.update(width=16, fusion_width=32, norm_groups=2, tower_layers=2)
         config.model.swin.update(width=8, head_width=8, depths=(0, 1, 0, 0), drop_path=0.1)

@@ -1,16 +1,17 @@
 """Faster forms of a few operations for XLA's CPU backend. No other platform uses this module."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax.custom_derivatives import SymbolicZero, linear_call
 from jaxtyping import Array, Float
 
-POSITIONS_IN_CACHE = 256  # how many a deformable convolution takes at a time
+_SAMPLES_IN_CACHE = 1024
 
 
 def einsum(spec: str, a: Array, b: Array) -> Array:
@@ -34,9 +35,37 @@ def conv_general_dilated(
     if size != 3:
         return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
     x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
-    height, width = x.shape[1] - 2, x.shape[2] - 2
-    taps = [x[:, i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(3, 3)]
-    return dot_general(jnp.concatenate(taps, -1), matrix)
+    (height, width), (inputs, outputs) = np.subtract(x.shape[1:3], 2), kernel.shape[2:]
+    taps = [np.s_[:, i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(3, 3)]
+    if stride == 1 and 4 * outputs <= inputs:  # fewer outputs than inputs to move
+        each = jnp.split(dot_general(x, jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)), 9, -1)
+        return reduce(jnp.add, (y[tap] for y, tap in zip(each, taps, strict=True)))
+    return dot_general(jnp.concatenate([x[tap] for tap in taps], -1), matrix)
+
+
+def deformable_tiles(positions: int) -> tuple[int, int]:
+    """How many chunks of positions and groups of taps keep the samples in the cache."""
+    return -(-positions // _SAMPLES_IN_CACHE), 1 if 9 * positions <= _SAMPLES_IN_CACHE else 9
+
+
+class FlatLayerNorm(nnx.LayerNorm):
+    """With a leading axis of one, the weights' gradients are summed ten times as slowly."""
+
+    def __call__(self, x: Float[Array, "... width"]) -> Array:  # type: ignore[override]
+        return super().__call__(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+
+
+class SpaceFirstGroupNorm(nnx.GroupNorm):
+    """Averaging over space first keeps the large reduction contiguous in channels."""
+
+    def __call__(self, x: Float[Array, "batch h w channels"]) -> Array:  # type: ignore[override]
+        def group_mean(x: Array) -> Float[Array, "batch 1 1 channels"]:
+            means = x.mean((1, 2)).reshape(len(x), 1, 1, self.num_groups, -1).mean(-1)
+            return means.repeat(self.group_size, -1)
+
+        centred = x.astype(jnp.float32) - group_mean(x.astype(jnp.float32))
+        gain = jax.lax.rsqrt(group_mean(jnp.square(centred)) + self.epsilon) * self.scale
+        return (centred * gain + self.bias).astype(x.dtype)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -1,5 +1,6 @@
 """Flax's layers with PyTorch's defaults. Weights are float32; the input sets the precision."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,22 +24,17 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
     return cpu.einsum(spec, a, b) if on_cpu() else jnp.einsum(spec, a, b.astype(a.dtype))
 
 
-def _dot_general(*args: Any, **kwargs: Any) -> Array:
-    return (cpu if on_cpu() else jax.lax).dot_general(*args, **kwargs)
+def _by_platform(plain: Callable[..., Any], faster_on_cpu: Callable[..., Any]) -> Any:
+    return lambda *args, **kwargs: (faster_on_cpu if on_cpu() else plain)(*args, **kwargs)
 
 
-def conv_general_dilated(*args: Any, **kwargs: Any) -> Array:
-    return (cpu if on_cpu() else jax.lax).conv_general_dilated(*args, **kwargs)
-
-
-_DEFAULTS: Any = {
-    "kernel_init": nnx.initializers.xavier_uniform(),
-    "promote_dtype": _in_input_dtype,
-}
+_dot_general = _by_platform(jax.lax.dot_general, cpu.dot_general)
+conv_general_dilated = _by_platform(jax.lax.conv_general_dilated, cpu.conv_general_dilated)
+_DENSE: Any = {"kernel_init": nnx.initializers.xavier_uniform(), "promote_dtype": _in_input_dtype}
 _NORM: Any = {"epsilon": 1e-5, "use_fast_variance": False, "promote_dtype": _in_input_dtype}
 
-Linear = partial(nnx.Linear, dot_general=_dot_general, **_DEFAULTS)
-Conv = partial(nnx.Conv, conv_general_dilated=conv_general_dilated, **_DEFAULTS)
+Linear = partial(nnx.Linear, dot_general=_dot_general, **_DENSE)
+Conv = partial(nnx.Conv, conv_general_dilated=conv_general_dilated, **_DENSE)
 Conv3x3 = partial(Conv, kernel_size=(3, 3), padding=1)
-LayerNorm = partial(nnx.LayerNorm, **_NORM)
-GroupNorm = partial(nnx.GroupNorm, **_NORM)
+LayerNorm = partial(_by_platform(nnx.LayerNorm, cpu.FlatLayerNorm), **_NORM)
+GroupNorm = partial(_by_platform(nnx.GroupNorm, cpu.SpaceFirstGroupNorm), **_NORM)

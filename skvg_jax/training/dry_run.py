@@ -21,10 +21,9 @@ from skvg_jax.core.platform import TARGET_PLATFORM
 from skvg_jax.core.settings import trains
 from skvg_jax.inference.initialise import abstract_network
 from skvg_jax.inference.loading import text_encoder
-from skvg_jax.training.flops import model_flops
 from skvg_jax.training.optimizer import make_optimizer
 from skvg_jax.training.state import state_shapes
-from skvg_jax.training.step import make_train_step, padded_images
+from skvg_jax.training.step import make_train_step, model_flops, padded_images
 
 
 def dry_run(config: ConfigDict, devices: int) -> str:
@@ -44,9 +43,10 @@ def dry_run(config: ConfigDict, devices: int) -> str:
             lambda x: jax.ShapeDtypeStruct((images, *x.shape[1:]), x.dtype),
             (empty_batch(shape, 1), np.zeros(1, np.int32)),
         )
-        train_step = make_train_step(network, optimizer, mesh, config.microbatches, config.remat)
-        train_step.trace(state, batch, stop_flags, np.float32(0)).lower(lowering_platforms=("tpu",))
-        flops = model_flops(network, optimizer, batch)
+        train_step = make_train_step(network, optimizer, mesh, config.microbatches)
+        arguments = state, batch, stop_flags, np.float32(0)
+        train_step.trace(*arguments, config.remat).lower(lowering_platforms=("tpu",))
+        flops = model_flops(train_step, *arguments)
     finally:
         TARGET_PLATFORM.reset(token)
 

@@ -8,11 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from data_pipelines.batching.batch import Batch
-from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
 from skvg_jax.layers.linear import einsum
-from skvg_jax.models.network import Network
-from skvg_jax.training.optimizer import Optimizer
 
 # Dense bfloat16 TFLOP/s of one JAX device, by a pattern of its whole `device_kind`.
 _PEAKS = {
@@ -50,19 +46,6 @@ def count_flops(jaxpr: core.Jaxpr) -> int:
             inner = sum(map(count_flops, core.jaxprs_in_params(parameters)))
             total += inner * (parameters["length"] if name == "scan" else 1)
     return total
-
-
-def model_flops(network: Network, optimizer: Optimizer, batch: Batch) -> int:
-    """Of the forward and backward passes, without what `remat` computes a second time."""
-    parameters = parameters_of(network)
-
-    def loss(trained: Parameters, frozen: Parameters, batch: Batch) -> jax.Array:
-        model = with_parameters(network, frozen | trained)
-        losses = model.losses(model.see(batch.images, batch.frames, None), batch, None)
-        return jnp.stack(list(losses.values())).sum()
-
-    arguments = optimizer.trained(parameters), parameters, batch
-    return count_flops(jax.make_jaxpr(jax.grad(loss))(*arguments).jaxpr)
 
 
 def peak_flops(dtype: jnp.dtype) -> float:

@@ -29,12 +29,12 @@ from skvg_jax.inference.answering import NetworkMethod
 from skvg_jax.inference.initialise import abstract_network, initial_parameters
 from skvg_jax.inference.runs import Run
 from skvg_jax.scoring.criteria import accuracy
-from skvg_jax.training.flops import model_flops, peak_flops
+from skvg_jax.training.flops import peak_flops
 from skvg_jax.training.metrics import MetricsLog, Window
 from skvg_jax.training.optimizer import make_optimizer
 from skvg_jax.training.signals import stop_requests
 from skvg_jax.training.state import Saver, TrainState, new_state, restore_state, state_shapes
-from skvg_jax.training.step import make_train_step, padded_images
+from skvg_jax.training.step import make_train_step, model_flops, padded_images
 
 _SHOWN = ("loss", "val_accuracy", "queries_per_second", "flop_utilisation", "input_wait_share")
 
@@ -56,9 +56,7 @@ class Trainer:
         parameters = parameters_of(self.network)
         self.optimizer = make_optimizer(parameters, self.total_steps, config.optimizer)
         self.shapes = state_shapes(parameters, self.optimizer, self.mesh)
-        self._step = make_train_step(
-            self.network, self.optimizer, self.mesh, config.microbatches, config.remat
-        )
+        self._step = make_train_step(self.network, self.optimizer, self.mesh, config.microbatches)
         self._compiled: dict[Any, tuple[Any, int]] = {}
 
     def train(self, run: Run) -> None:
@@ -167,8 +165,8 @@ class Trainer:
         if key not in self._compiled:
             jax.block_until_ready(arguments)
             start = time.perf_counter()
-            flops = model_flops(self.network, self.optimizer, arguments[1])
-            self._compiled[key] = self._step.lower(*arguments).compile(), flops
+            flops = model_flops(self._step, *arguments)
+            self._compiled[key] = self._step.lower(*arguments, self.config.remat).compile(), flops
             wait_for_hosts("compiled")
             window.seconds_compiling += time.perf_counter() - start
         return self._compiled[key]

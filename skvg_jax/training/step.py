@@ -15,6 +15,7 @@ from skvg_jax.core.platform import on_cpu
 from skvg_jax.layers.dropout import DropoutRngs
 from skvg_jax.layers.remat import rematerialise
 from skvg_jax.models.network import Network
+from skvg_jax.training.flops import count_flops
 from skvg_jax.training.optimizer import Optimizer
 from skvg_jax.training.state import TrainState, state_shapes
 
@@ -38,14 +39,14 @@ def padded_images(images: int, devices: int, microbatches: int) -> int:
 
 
 def make_train_step(
-    network: Network, optimizer: Optimizer, mesh: sharding.AnyMesh, microbatches: int, remat: bool
+    network: Network, optimizer: Optimizer, mesh: sharding.AnyMesh, microbatches: int
 ) -> Any:
     """The jitted `train_step`."""
     shardings = sharding.shardings_of(state_shapes(parameters_of(network), optimizer, mesh))
     everywhere, by_image = sharding.replicated(mesh), sharding.by_image(mesh)
 
     def train_step(
-        state: TrainState, batch: Batch, stop_flags: Array, query_weight: Array
+        state: TrainState, batch: Batch, stop_flags: Array, query_weight: Array, remat: bool
     ) -> tuple[TrainState, Metrics]:
         """`query_weight` is the same in every batch, so a query in a short one counts no more."""
 
@@ -83,8 +84,14 @@ def make_train_step(
         in_shardings=(shardings, by_image, by_image, everywhere),
         out_shardings=(shardings, everywhere),
         donate_argnums=0,
+        static_argnums=4,
         compiler_options=_CPU_OPTIONS if on_cpu() else None,
     )
+
+
+def model_flops(train_step: Any, *arguments: Any) -> int:
+    """The arithmetic of a step, without what `remat` computes a second time."""
+    return count_flops(train_step.trace(*arguments, False).jaxpr.jaxpr)
 
 
 def _parts_that_fit(batch: Batch, devices: int) -> int:

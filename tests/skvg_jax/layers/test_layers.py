@@ -12,7 +12,7 @@ from flax import nnx
 from skvg_jax.core.platform import TARGET_PLATFORM
 from skvg_jax.layers.deformable import sample_and_multiply
 from skvg_jax.layers.dropout import DropoutRngs, dropout
-from skvg_jax.layers.linear import Conv, einsum
+from skvg_jax.layers.linear import Conv, GroupNorm, einsum
 from skvg_jax.layers.remat import remat, rematerialise, saved
 from skvg_jax.layers.swin import Swin
 from skvg_jax.training.flops import count_flops
@@ -42,11 +42,12 @@ def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding,
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "form",  # six positions do not divide into four chunks
-    [partial(sample_and_multiply, chunks=n) for n in (1, 3, 4)],
-)
-def test_each_deformable_form_and_its_gradients_follow_grid_sample(form):
+# Six positions do not divide into four chunks.
+@pytest.mark.parametrize(("chunks", "groups"), [(1, 1), (1, 9), (3, 9), (4, 9)])
+def test_each_deformable_tiling_and_its_gradients_follow_grid_sample(chunks, groups):
+    def form(*inputs):
+        return sample_and_multiply(*inputs[:4], inputs[4].reshape(groups, -1, 4), chunks)
+
     places = 2 + 3 * normal(2, 6, 9), 3 + 3 * normal(2, 6, 9)
     inputs = normal(2, 5, 7, 3), *places, normal(2, 6, 9), normal(27, 4)
     cotangent = normal(2, 6, 4)
@@ -134,3 +135,9 @@ def test_a_new_swin_has_moderate_gradients_on_a_padded_canvas():
     cotangent = normal(1, 2, 16, 8)
     gradients = jax.jit(jax.grad(lambda swin: (swin(pixels)[0] * cotangent).mean()))(swin)
     assert optax.tree.norm(gradients) < 100
+
+
+def test_the_cpus_group_norm_is_flaxs():
+    norm, x = GroupNorm(8, 2, rngs=nnx.Rngs(0)), jnp.asarray(3 + normal(2, 4, 5, 8))
+    norm.scale[...], norm.bias[...] = normal(2, 8)
+    np.testing.assert_allclose(norm(x), nnx.GroupNorm.__call__(norm, x), atol=1e-5)

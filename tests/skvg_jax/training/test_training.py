@@ -183,3 +183,14 @@ def test_the_ten_settings_give_26_rows_and_are_not_run_twice(tmp_path):
     assert (len(stamps), len(rows), len(both)) == (10, 26, 2 * 26 + 5)
     assert both[:52:2] == rows
     assert [row["overall"] for row in both[47:52:2]] == [72.57, 71.93, 77.31]
+
+
+def test_a_config_can_replace_adamw(tmp_path):
+    settings = ("optimizer.factory=optax.sgd", "optimizer.rates=(('box_output/bias', 2), ('', 0))")
+    train_here(tmp_path / "run", *settings, "optimizer.clip_norm=0", "total_steps=1")
+    moved = np.linalg.norm(
+        last_state(tmp_path / "run")["parameters"]["box_output/bias"]
+    )  # from zero
+    assert moved == pytest.approx(1e-4 * 2 * logged(tmp_path / "run", "gradient_norm")[0], rel=1e-4)
+    with pytest.raises(UserError, match=r"optax\.sdg"):
+        train_here(tmp_path / "typo", "optimizer.factory=optax.sdg")

@@ -64,3 +64,12 @@ def test_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(UserError, match="not an OWL-ViT"):
         load_owlvit(str(tmp_path))
+
+
+def test_a_folder_saved_by_transformers_gives_the_same_logits(detector, reference, tmp_path):
+    reference.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(SOURCE).save_pretrained(tmp_path)
+    assert not (tmp_path / "vocab.json").exists()
+    found = detector.detect(drawing(320, 320))
+    logits = Detector(str(tmp_path)).logits(found, PHRASES)
+    np.testing.assert_array_equal(logits, detector.logits(found, PHRASES))
