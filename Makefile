@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: quickstart test install lint
+.PHONY: quickstart test check install lint
 
 quickstart: install
 	$(BIN)/python -m skvg_jax.train --config configs/quickstart.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
+
+check: lint
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from benchmarks.workload import Work, make_batch
 from data_pipelines.batching.batch import Shape
 from skvg_jax.config import load_config
 from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
-from skvg_jax.core.platform import TARGET_PLATFORM
+from skvg_jax.core.platform import target_platform
 from skvg_jax.inference.initialise import abstract_network
 from skvg_jax.layers.dropout import DropoutRngs
 
@@ -24,8 +24,7 @@ def relative_errors(model: str, lock: str) -> dict[str, Any]:
     parameters = random_parameters(parameters_of(abstract_network(load_config(model))))
 
     def run(platform: str, precision: str) -> tuple[jax.Array, Parameters]:
-        TARGET_PLATFORM.set(platform)
-        network = abstract_network(load_config(model, [f"--config.precision={precision}"]))
+        config = load_config(model, [f"--config.precision={precision}"])
 
         def loss(parameters: Parameters, batch: Any) -> jax.Array:
             model, rngs = with_parameters(network, parameters), DropoutRngs(batch.seeds)
@@ -33,7 +32,9 @@ def relative_errors(model: str, lock: str) -> dict[str, Any]:
             return optax.tree.sum(model.losses(features, batch, rngs))
 
         inputs = jax.device_put((parameters, batch), jax.local_devices(backend=platform)[0])
-        with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
+        exactness = "highest" if precision == "float32" else "default"
+        with target_platform(platform), jax.default_matmul_precision(exactness):
+            network = abstract_network(config)
             return jax.device_get(jax.jit(jax.value_and_grad(loss))(*inputs))
 
     here, precisions = jax.default_backend(), ("float32", "bfloat16")

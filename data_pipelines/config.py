@@ -1,6 +1,10 @@
-"""The `data` section of every experiment's config, with its defaults."""
+"""The `data` section of every experiment's config: its defaults, and the flags that set it."""
+
+import argparse
 
 from ml_collections import ConfigDict
+
+from data_pipelines.common.storage import absolute
 
 
 def data_config() -> ConfigDict:
@@ -35,3 +39,23 @@ def data_config() -> ConfigDict:
     config.augment.shift = False  # whether the picture lands anywhere on its canvas
     config.augment.sides = ()  # values to draw `sides` from
     return config
+
+
+def preparation_config(arguments: argparse.Namespace, text: str) -> ConfigDict:
+    """The `data` section that the flags of `add_preparation_arguments` describe."""
+    config = data_config()
+    config.text = text
+    apply_data_arguments(arguments, config)
+    for name in ("coref", "spacy_model", "cache"):
+        config[name] = getattr(arguments, name) or config[name]
+    return config
+
+
+def apply_data_arguments(arguments: argparse.Namespace, config: ConfigDict) -> None:
+    """`config` is an experiment's `data` section."""
+    if arguments.data:
+        config.source = str(absolute(arguments.data))
+    if arguments.box_format:
+        config.box_format = arguments.box_format
+    if arguments.skip_invalid:
+        config.skip_invalid = True

@@ -1,6 +1,6 @@
 """Check, resize, parse and link a dataset, and write it as TFDS. Prints the prepared folder."""
 
-from data_pipelines.common.arguments import add_preparation_arguments, preparation_config
+from data_pipelines.common.arguments import add_preparation_arguments
 from data_pipelines.common.command import command_parser, run_command
 
 
@@ -11,6 +11,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     from data_pipelines.common.storage import absolute
+    from data_pipelines.config import preparation_config
     from data_pipelines.dataset.cache import prepare
     from data_pipelines.dataset.links import write_links
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_pipelines.common.arguments import add_preparation_arguments, preparation_config
+from data_pipelines.common.arguments import add_preparation_arguments
 from data_pipelines.common.command import command_parser, run_command
 from data_pipelines.errors import UserError
 
@@ -17,6 +17,7 @@ def main() -> None:
     ):
         raise UserError(f"--out takes a .png file in a folder that exists, not {arguments.out}.")
 
+    from data_pipelines.config import preparation_config
     from data_pipelines.dataset.cache import prepare
     from data_pipelines.dataset.counts import count_table, shared_images
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from data_pipelines.common.arguments import add_data_arguments, apply_data_arguments
+from data_pipelines.common.arguments import add_data_arguments
 from data_pipelines.common.command import command_parser, run_command
 from skvg_jax.core.hosts import hosts, is_first_host
 from skvg_jax.experiments.arguments import add_host_arguments, add_table_arguments
@@ -27,6 +27,7 @@ def main() -> None:
     add_host_arguments(parser)
     arguments, overrides = parser.parse_known_args()
 
+    from data_pipelines.config import apply_data_arguments
     from skvg_jax.config import load_config
     from skvg_jax.core.settings import apply_overrides, has_setting, trains
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from data_pipelines.common.arguments import add_data_arguments, apply_data_arguments
+from data_pipelines.common.arguments import add_data_arguments
 from data_pipelines.common.command import command_parser, run_command
 from skvg_jax.core.hosts import hosts, is_first_host
 from skvg_jax.experiments.arguments import add_host_arguments
@@ -18,10 +18,7 @@ def main() -> None:
     )
     parser.add_argument("--workdir", metavar="RUN", help="by default runs/NAME[-VARIANT]")
     parser.add_argument(
-        "--dry_run",
-        type=int,
-        metavar="DEVICES",
-        help="only lower the step for this many TPU devices",
+        "--dry_run", type=int, metavar="DEVICES", help="only lower the step for this many TPUs"
     )
     add_data_arguments(parser)
     add_host_arguments(parser)
@@ -29,6 +26,7 @@ def main() -> None:
     if not (arguments.config or arguments.workdir):
         parser.error("give --config, or the --workdir of a run to resume")
 
+    from data_pipelines.config import apply_data_arguments
     from skvg_jax.config import load_config
     from skvg_jax.core.settings import apply_overrides
     from skvg_jax.inference.runs import Run
@@ -37,8 +35,6 @@ def main() -> None:
     name = "-".join([Path(file).stem, *re.findall(r"\w+", variant)])
     run = Run(arguments.workdir or f"runs/{name}")
     config = load_config(arguments.config) if arguments.config else run.config()
-    if any(override.startswith("--config.epochs=") for override in overrides):
-        config.total_steps = 0  # or it would take precedence
     apply_overrides(config, overrides)
     apply_data_arguments(arguments, config.data)
     if arguments.dry_run is not None:

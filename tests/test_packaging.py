@@ -9,6 +9,8 @@ from tests.commands import ROOT, run
 COMMANDS = ["train", "evaluate", "predict", "convert", "reproduce"]
 HEAVY = {"jax", "tensorflow", "torch", "spacy", "fastcoref", "transformers"}
 
+pytestmark = pytest.mark.slow
+
 
 def imported_by(code):
     code += "; import sys; print(*sys.modules)"

@@ -17,6 +17,8 @@ from skvg_jax.scoring.predictions import read_predictions
 from tests.commands import DATA, call
 from tests.runs import logged, saved_steps
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):

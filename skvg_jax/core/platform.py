@@ -1,18 +1,16 @@
 """The platform being compiled for, its precision, and JAX's compilation cache."""
 
-from contextvars import ContextVar
-
 import jax
 import jax.numpy as jnp
 
 from data_pipelines.common.storage import cache_folder
 
-# Set when lowering for devices that are not attached.
-TARGET_PLATFORM: ContextVar[str | None] = ContextVar("target_platform", default=None)
+# `with target_platform("tpu"):` traces for devices that are not the default ones.
+target_platform = jax.make_user_context(None)
 
 
 def on_cpu() -> bool:
-    return (TARGET_PLATFORM.get() or jax.default_backend()) == "cpu"
+    return (target_platform.value or jax.default_backend()) == "cpu"
 
 
 def compute_dtype(precision: str) -> jnp.dtype:

@@ -25,6 +25,8 @@ _AT_LEAST_ONE = (
 def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> None:
     """Each is `--config.NAME=VALUE`."""
     known = dict(flatten(config.to_dict()))
+    if any(override.startswith("--config.epochs=") for override in overrides):
+        config.total_steps = 0  # or it would take precedence
     for override in overrides:
         name, equals, text = override.removeprefix("--config.").partition("=")
         if not override.startswith("--config.") or not equals:

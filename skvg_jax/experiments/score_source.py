@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from data_pipelines.common.arguments import apply_data_arguments
 from data_pipelines.common.storage import absolute
+from data_pipelines.config import apply_data_arguments
 from data_pipelines.dataset.cache import prepare, source_of
 from data_pipelines.records.annotations import problems_of, read_annotations, refuse_problems
 from skvg_jax.config import base_config, load_config

@@ -34,6 +34,5 @@ def initial_parameters(config: ConfigDict, shapes: Parameters) -> Parameters:
 
     # It runs once, and optimising hundreds of random generators takes far longer than they do.
     options = {"xla_backend_optimization_level": 0} if on_cpu() else None
-    return placed | jax.jit(draw, out_shardings=shardings_of(rest), compiler_options=options)(
-        config.seed
-    )
+    compiled = jax.jit(draw, out_shardings=shardings_of(rest), compiler_options=options)
+    return placed | compiled(config.seed)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
 
 from skvg_jax.layers.linear import FeatureMap, conv_general_dilated
 from skvg_jax.layers.remat import remat
@@ -17,10 +16,6 @@ class FrozenBatchNorm(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(channels))
         self.mean = nnx.Param(jnp.zeros(channels))
         self.variance = nnx.Param(jnp.ones(channels))
-
-    def gain_and_shift(self) -> tuple[Float[Array, " channels"], Float[Array, " channels"]]:
-        gain = self.scale[...] * jax.lax.rsqrt(self.variance[...] + 1e-5)
-        return gain, self.bias[...] - self.mean[...] * gain
 
 
 class NormedConv(nnx.Module):
@@ -35,12 +30,13 @@ class NormedConv(nnx.Module):
         self.stride = stride
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        gain, shift = self.frozen_norm.gain_and_shift()
+        norm = self.frozen_norm
+        gain = norm.scale * jax.lax.rsqrt(norm.variance + 1e-5)
         kernel = (self.kernel[...] * gain).astype(x.dtype)
         strides, padding = [self.stride] * 2, [(len(kernel) // 2,) * 2] * 2
         layout = ("NHWC", "HWIO", "NHWC")
         y = conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout)
-        return y + shift.astype(x.dtype)
+        return y + (norm.bias - norm.mean * gain).astype(x.dtype)
 
 
 class Bottleneck(nnx.Module):

@@ -17,7 +17,7 @@ from data_pipelines.dataset.cache import prepare
 from data_pipelines.errors import UserError
 from skvg_jax.core import sharding
 from skvg_jax.core.parameters import parameters_of
-from skvg_jax.core.platform import TARGET_PLATFORM
+from skvg_jax.core.platform import target_platform
 from skvg_jax.core.settings import trains
 from skvg_jax.inference.initialise import abstract_network
 from skvg_jax.inference.loading import text_encoder
@@ -34,8 +34,7 @@ def dry_run(config: ConfigDict, devices: int) -> str:
     mesh = AbstractMesh(sizes, sharding.AXES, (AxisType.Auto,) * len(sizes))
     images = padded_images(real_images, devices, config.microbatches)
 
-    token = TARGET_PLATFORM.set("tpu")
-    try:
+    with target_platform("tpu"):
         network = abstract_network(config)
         optimizer = make_optimizer(parameters_of(network), 1000, config.optimizer)
         state = state_shapes(parameters_of(network), optimizer, mesh)
@@ -47,8 +46,6 @@ def dry_run(config: ConfigDict, devices: int) -> str:
         arguments = state, batch, stop_flags, np.float32(0)
         train_step.trace(*arguments, config.remat).lower(lowering_platforms=("tpu",))
         flops = model_flops(train_step, *arguments)
-    finally:
-        TARGET_PLATFORM.reset(token)
 
     state_bytes = sum(
         math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from data_pipelines.common.arguments import add_data_arguments, apply_data_arguments
+from data_pipelines.common.arguments import add_data_arguments
 from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.config import apply_data_arguments
 from data_pipelines.dataset.cache import prepare
 from data_pipelines.errors import UserError
 from skvg_jax.config import load_config

@@ -11,6 +11,8 @@ from data_pipelines.errors import UserError
 from data_pipelines.records.scenes import Query, Story
 from skvg_jax.config import load_config
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tokenizer():

@@ -146,6 +146,7 @@ def test_a_failed_build_leaves_nothing(data, tmp_path, monkeypatch):
     assert target_colour(prepare(config_for(data)).split("train"), 1) == (0, 0, 255)
 
 
+@pytest.mark.slow
 def test_a_killed_build_is_done_again(data, tmp_path):
     killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, data], cwd=ROOT)
     assert killed.returncode == -signal.SIGKILL
@@ -154,6 +155,7 @@ def test_a_killed_build_is_done_again(data, tmp_path):
     assert not list(tmp_path.rglob("incomplete*"))
 
 
+@pytest.mark.slow
 def test_all_invalid_records_are_reported_in_one_pass(flawed, tmp_path):
     message = refusal("data_pipelines.prepare", "--data", flawed, "--cache", tmp_path / "cache")
     for cause in (
@@ -177,6 +179,7 @@ def test_skipped_records_keep_their_place_and_need_the_flag_every_time(flawed):
         prepare(config_for(flawed))
 
 
+@pytest.mark.slow
 def test_links_are_written_and_kept_under_their_resolver(data, tmp_path):
     file = tmp_path / "links.jsonl"
     options = ("--coref", "rules", "--cache", tmp_path / "cache", "--links", file)

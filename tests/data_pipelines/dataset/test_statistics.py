@@ -27,6 +27,7 @@ def data(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("statistics") / "data", files_of(splits, images))
 
 
+@pytest.mark.slow
 def test_the_command_counts_finds_shared_images_and_draws(data, tmp_path):
     options = ("--skip_invalid", "--cache", data.parent / "cache", "--out", tmp_path / "plot.png")
     table, val, test = run("data_pipelines.statistics", "--data", data, *options).split("\n\n")
@@ -59,6 +60,7 @@ def test_the_plots_show_the_data(data):
     assert lengths.texts[0].get_text() == "no stories"
 
 
+@pytest.mark.slow
 def test_a_figure_that_could_not_be_saved_is_refused_at_once(data):
     out = data / "annotations.json"
     assert ".png" in refusal("data_pipelines.statistics", "--data", data, "--out", out)

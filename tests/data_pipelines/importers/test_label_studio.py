@@ -68,6 +68,7 @@ def items(task, control):
     return [item for item in task["annotations"][0]["result"] if item["from_name"] == control]
 
 
+@pytest.mark.slow
 def test_the_real_export_becomes_a_dataset(photos, tmp_path):
     out = tmp_path / "out"
     printed = run(COMMAND, "--export", EXPORT, "--images", photos, "--out", out)
@@ -86,6 +87,7 @@ def test_the_real_export_becomes_a_dataset(photos, tmp_path):
         assert [r.box for r in records] == [pytest.approx(box, abs=2) for box in (RED, BLUE)]
 
 
+@pytest.mark.slow
 def test_the_config_is_printed():
     assert run(COMMAND, "--print_config") == LABELLING_CONFIG.read_text()
 
@@ -161,6 +163,7 @@ def test_another_export_format_is_refused(photos):
         converted([{"id": 1, "image": "/data/upload/1/plain.jpg", "box": []}], photos)
 
 
+@pytest.mark.slow
 def test_a_folder_with_files_is_never_written_to(photos):
     before = sorted(photos.rglob("*"))
     message = refusal(COMMAND, "--export", EXPORT, "--images", photos, "--out", photos)

@@ -158,6 +158,7 @@ def test_json_round_trip(analyser):
     assert StoryAnalysis.from_json(json.loads(json.dumps(analysis.to_json()))) == analysis
 
 
+@pytest.mark.slow
 def test_the_rules_do_not_need_spacy():
     code = "import sys, data_pipelines.linguistics.entity_linking; sys.exit('spacy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

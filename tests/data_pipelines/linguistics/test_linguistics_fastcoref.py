@@ -18,6 +18,8 @@ from data_pipelines.linguistics.fcoref import FCoref
 STORY = "José greets the pilot Tom. He waves."
 WORDS = ["José", "greets", "the", "pilot", "Tom", ".", "He", "waves", "."]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):

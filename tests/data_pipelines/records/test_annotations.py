@@ -180,6 +180,7 @@ def test_areas_change_at_64_and_128_wherever_the_box_lies():
         assert {side: area_of((x, x, x + side, x + side)) for side in sides} == sides
 
 
+@pytest.mark.slow
 def test_scoring_and_help_import_nothing_heavy():
     modules = ("records.annotations", "prepare", "statistics", "from_label_studio", "from_refcoco")
     imports = "".join(f"import data_pipelines.{module}; " for module in modules)

@@ -33,6 +33,7 @@ def test_a_mistake_says_what_to_do(spec, override, message):
         load_config(spec, [f"--config.{override}"])
 
 
+@pytest.mark.slow
 def test_a_hub_that_cannot_be_reached_says_what_to_do(tmp_path, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening

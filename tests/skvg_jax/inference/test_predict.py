@@ -17,7 +17,7 @@ from skvg_jax.scoring.report import highlighted
 from tests.commands import refusal, run
 from tests.runs import best_boxes, reference_run
 
-pytestmark = pytest.mark.xdist_group("predict")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("predict")]
 
 
 @pytest.fixture(scope="module")

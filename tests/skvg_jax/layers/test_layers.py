@@ -9,7 +9,7 @@ import pytest
 import torch
 from flax import nnx
 
-from skvg_jax.core.platform import TARGET_PLATFORM
+from skvg_jax.core.platform import target_platform
 from skvg_jax.layers.deformable import sample_and_multiply
 from skvg_jax.layers.dropout import DropoutRngs, dropout
 from skvg_jax.layers.linear import Conv, GroupNorm, einsum
@@ -32,11 +32,10 @@ def normal(*shape):
 def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding, inputs, outputs):
     x, bias = normal(2, 8, 12, inputs), normal(outputs)
     kernel = normal(size, size, inputs, outputs)
-    token = TARGET_PLATFORM.set(platform)
     conv = Conv(inputs, outputs, (size, size), stride, padding=padding, rngs=nnx.Rngs(0))
     conv.kernel[...], conv.bias[...] = kernel, bias
-    ours = conv(jnp.asarray(x))
-    TARGET_PLATFORM.reset(token)
+    with target_platform(platform):
+        ours = conv(jnp.asarray(x))
     arguments = map(torch.tensor, (x.transpose(0, 3, 1, 2), kernel.transpose(3, 2, 0, 1), bias))
     theirs = torch.nn.functional.conv2d(*arguments, stride, padding).permute(0, 2, 3, 1)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -37,6 +37,8 @@ STORY = (
     "Mia's son Tom is a baker."
 )
 
+pytestmark = pytest.mark.slow
+
 
 class KnowingDetector:
     """Finds a box for a phrase whose last word is among the box's labels."""

@@ -14,6 +14,8 @@ SOURCE = "deepset/roberta-base-squad2"
 STORY = "Zoë sells tickets. Her friend Tom won the race."
 QUESTION = "Who is the champion?"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def reader():

@@ -54,6 +54,7 @@ def set_up(name):
 
 
 @pytest.mark.parametrize("name", ["kevili", "levilm"])
+@pytest.mark.slow
 def test_a_scene_batch_equals_its_queries_one_at_a_time(name):
     batch, run = set_up(name)
     batch = batch._replace(indices=np.where(batch.indices % 7 == 3, -1, batch.indices))
@@ -76,6 +77,7 @@ def test_a_scene_batch_equals_its_queries_one_at_a_time(name):
 
 
 @pytest.mark.parametrize("name", ["kevili", "levilm"])
+@pytest.mark.slow
 def test_padding_changes_nothing(name):
     batch, run = set_up(name)
     noisy = batch._replace(
@@ -86,6 +88,7 @@ def test_padding_changes_nothing(name):
     np.testing.assert_allclose(run(noisy)[0][1], run(batch)[0][1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_kevili_reads_each_real_word_of_the_story_and_no_padding():
     batch, run = set_up("kevili")
     boxes = run(batch)[0][1]
@@ -141,6 +144,7 @@ def test_cross_entropy_scores_each_entity_by_its_mean_logit():
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.slow
 def test_kevilis_loss_has_a_forward_derivative_that_agrees_with_its_gradient(precision):
     batch, run = set_up("kevili")
     network = abstract_network(load_config("tests/tiny.py", [f"--config.precision={precision}"]))

@@ -47,6 +47,7 @@ def test_unanswered_and_skipped_records_count_as_wrong_and_areas_have_exact_edge
     assert list(row.queries.values()) == [4, 0, 0, 0, 1, 2, 1]
 
 
+@pytest.mark.slow
 def test_the_papers_hit_counts_give_rows_24_and_26(tmp_path):
     published = {row.criterion: row.percent for row in published_rows()[23:26]}
     sizes = dict(zip(COLUMNS, [6598, 3028, 1827, 1743, 500, 942, 5156], strict=True))

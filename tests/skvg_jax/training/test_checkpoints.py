@@ -80,6 +80,7 @@ def fail_amid_many_arrays(folder, stage):
 
 
 @pytest.mark.parametrize("stage", ["written", "read"])
+@pytest.mark.slow
 def test_a_failing_checkpoint_gets_one_line_however_many_arrays_fail(tmp_path, stage):
     program = (
         "from data_pipelines.common.command import run_command;"

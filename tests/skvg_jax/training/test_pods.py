@@ -16,6 +16,8 @@ from tests.runs import arguments, best_boxes, logged, reference_run, saved_steps
 
 MODELS = ["kevili", "levilm"]
 
+pytestmark = pytest.mark.slow
+
 
 def start_two(*command):
     with socket.socket() as free:

@@ -21,6 +21,8 @@ from skvg_jax.training import loop
 from tests.commands import finish, refusal, run, start
 from tests.runs import arguments, last_state, logged, reference_run, saved_steps, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def train_here(folder, *overrides, model="kevili"):
     config = load_config(f"tests/tiny.py:{model}", [f"--config.{o}" for o in overrides])

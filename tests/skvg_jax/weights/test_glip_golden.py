@@ -29,7 +29,7 @@ from tests.commands import DATA, run
 
 BUFFERS = "relative_position_index|position_ids|cell_anchors"
 
-pytestmark = pytest.mark.xdist_group("golden")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("golden")]
 
 
 def listed_shapes(size):

@@ -14,6 +14,8 @@ from skvg_jax.weights.owlvit import load_owlvit
 SOURCE = "google/owlvit-base-patch32"
 PHRASES = ["a red ball", "Zoë's T-shirt, size 42?", "a blue square", "a", "window " * 30]
 
+pytestmark = pytest.mark.slow
+
 
 def drawing(width, height):
     noise = np.random.default_rng(0).integers(150, 256, (height // 8, width // 8, 3), np.uint8)

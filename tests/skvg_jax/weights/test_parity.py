@@ -16,7 +16,7 @@ from skvg_jax.models import kevili
 from skvg_jax.models.network import covered_cells, normalised_pixels
 from skvg_jax.weights.files import read_tensors
 
-pytestmark = pytest.mark.xdist_group("parity")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("parity")]
 
 
 @pytest.fixture(scope="module")
