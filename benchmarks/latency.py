@@ -1,6 +1,5 @@
 """A warm Grounder's seconds for a new photo with its first story's queries, and for one more."""
 
-import io
 import statistics
 import time
 
@@ -15,7 +14,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     from data_pipelines.records.annotations import Record, read_annotations
-    from data_pipelines.records.images import open_image
+    from data_pipelines.records.images import open_photo
     from data_pipelines.records.source import open_source
     from skvg_jax import Grounder
 
@@ -28,7 +27,7 @@ def main() -> None:
     for image, records in list(by_photo.items())[: 1 + arguments.photos]:
         content, story = source.read(image), records[0].story
         start = time.perf_counter()
-        photo = open_image(io.BytesIO(content))
+        photo = open_photo(content).image
         ground(photo, story, [record.query for record in records if record.story == story])
         middle = time.perf_counter()
         ground(photo, story, records[-1].query)

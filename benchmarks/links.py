@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.common.json_files import json_items
 from data_pipelines.common.markdown import markdown_table
-from data_pipelines.common.storage import parse_json_lines
 from data_pipelines.errors import UserError
 
 Links = dict[int, dict[str, Any]]
@@ -17,9 +17,9 @@ Links = dict[int, dict[str, Any]]
 
 def read_links(path: Path, split: str) -> Links:
     links = {}
-    for number, line in parse_json_lines(path.read_bytes(), str(path)):
+    for place, line in json_items(path.read_bytes(), path):
         if not (isinstance(line, dict) and {"split", "index", "head", "mentions"} <= set(line)):
-            raise UserError(f"{path}, line {number}, needs split, index, head and mentions.")
+            raise UserError(f"{path}, {place}, needs split, index, head and mentions.")
         if line["split"] == split:
             links[line["index"]] = line
     if not links:

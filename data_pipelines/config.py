@@ -5,6 +5,7 @@ import argparse
 from ml_collections import ConfigDict
 
 from data_pipelines.common.storage import absolute
+from data_pipelines.errors import UserError
 
 
 def data_config() -> ConfigDict:
@@ -13,8 +14,9 @@ def data_config() -> ConfigDict:
     # The dataset
     config.source = ""  # a folder or zip in SK-VG's layout, local or gs://
     config.generated = (0, 0, 0)  # with no source: how many train, val and test scenes to draw
-    config.box_format = "auto"  # see records.annotations.BOX_FORMATS
+    config.box_format = "auto"  # as the dataset declares, or centre; see records/box_formats.py
     config.skip_invalid = False
+    config.keep_leaked = False  # whether to train on images that are also in val or test
     config.stored_side = 1333  # images are stored with no side longer than this
     config.cache = ""  # where prepared datasets go; by default $SKVG_CACHE or ~/.cache/skvg-jax
 
@@ -41,11 +43,13 @@ def data_config() -> ConfigDict:
     return config
 
 
-def preparation_config(arguments: argparse.Namespace, text: str) -> ConfigDict:
+def preparation_config(arguments: argparse.Namespace, text: str, coref: str) -> ConfigDict:
     """The `data` section that the flags of `add_preparation_arguments` describe."""
     config = data_config()
-    config.text = text
+    config.update(text=text, coref=coref)
     apply_data_arguments(arguments, config)
+    if arguments.spacy_model and arguments.coref == "given":
+        raise UserError("--spacy_model has no effect with --coref given, which parses nothing.")
     for name in ("coref", "spacy_model", "cache"):
         config[name] = getattr(arguments, name) or config[name]
     return config
@@ -53,7 +57,9 @@ def preparation_config(arguments: argparse.Namespace, text: str) -> ConfigDict:
 
 def apply_data_arguments(arguments: argparse.Namespace, config: ConfigDict) -> None:
     """`config` is an experiment's `data` section."""
-    if arguments.data:
+    if arguments.data is not None:
+        if not arguments.data:
+            raise UserError("--data is empty. It takes a folder or zip in SK-VG's layout.")
         config.source = str(absolute(arguments.data))
     if arguments.box_format:
         config.box_format = arguments.box_format

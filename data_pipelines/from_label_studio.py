@@ -20,14 +20,14 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     paths = (arguments.export, arguments.images, arguments.out)
-    if arguments.print_config:
+    if arguments.print_config and not any((*paths, arguments.seed, arguments.skip_invalid)):
         print(LABELLING_CONFIG.read_text(encoding="utf-8"), end="")
-    elif all(paths):
+    elif all(paths) and not arguments.print_config:
         from data_pipelines.importers.label_studio import convert
 
         print(summary(convert(*paths, arguments.seed, arguments.skip_invalid)))
     else:
-        parser.error("give --export, --images and --out, or --print_config")
+        parser.error("give --export, --images and --out, or --print_config alone")
 
 
 if __name__ == "__main__":

@@ -10,15 +10,17 @@ def main() -> None:
     parser.add_argument("--links", metavar="FILE", help="also write the links here, as JSON Lines")
     arguments = parser.parse_args()
 
-    from data_pipelines.common.storage import absolute
+    from data_pipelines.common.outputs import check_outputs
     from data_pipelines.config import preparation_config
-    from data_pipelines.dataset.cache import prepare
+    from data_pipelines.dataset.cache import prepare, source_of
     from data_pipelines.dataset.links import write_links
 
-    prepared = prepare(preparation_config(arguments, text="qks"))
+    config = preparation_config(arguments, "qks", "fastcoref")
+    check_outputs({"--links": arguments.links}, [config.spacy_model], [source_of(config).location])
+    prepared = prepare(config)
     if arguments.links:
         scenes = {name: split.scenes for name, split in prepared.splits.items()}
-        write_links(absolute(arguments.links), scenes)
+        write_links(arguments.links, scenes)
     print(prepared.folder)
 
 

@@ -12,21 +12,26 @@ def main() -> None:
     add_preparation_arguments(parser, coref="rules")  # head nouns are the same with either
     parser.add_argument("--out", type=Path, metavar="PNG", help="also draw the figure here")
     arguments = parser.parse_args()
-    if arguments.out and (
-        arguments.out.suffix.lower() != ".png" or not arguments.out.parent.is_dir()
-    ):
-        raise UserError(f"--out takes a .png file in a folder that exists, not {arguments.out}.")
+    if arguments.out and arguments.out.suffix.lower() != ".png":
+        raise UserError(f"--out takes a .png file, not {arguments.out}.")
+    if not arguments.out and (arguments.coref or arguments.spacy_model):
+        raise UserError("--coref and --spacy_model have no effect without --out.")
 
+    from data_pipelines.common.outputs import check_outputs
+    from data_pipelines.common.storage import replacing
     from data_pipelines.config import preparation_config
-    from data_pipelines.dataset.cache import prepare
+    from data_pipelines.dataset.cache import prepare, source_of
     from data_pipelines.dataset.counts import count_table, shared_images
 
-    splits = prepare(preparation_config(arguments, text="qks" if arguments.out else "qk")).splits
-    print(count_table(splits), *shared_images(splits), sep="\n\n")
+    config = preparation_config(arguments, "qks" if arguments.out else "qk", "rules")
+    check_outputs({"--out": arguments.out}, [config.spacy_model], [source_of(config).location])
+    data = prepare(config)
+    print(count_table(data.splits), *shared_images(data), sep="\n\n")
     if arguments.out:
         from data_pipelines.viz.figure import statistics_figure
 
-        statistics_figure(list(splits.values())).savefig(arguments.out)
+        with replacing(arguments.out, "wb") as file:
+            statistics_figure(list(data.splits.values())).savefig(file, format="png")
 
 
 if __name__ == "__main__":

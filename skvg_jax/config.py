@@ -1,14 +1,20 @@
 """An experiment's config: the shared defaults, and reading a config file."""
 
+import difflib
+import inspect
 import runpy
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from data_pipelines.config import data_config
-from data_pipelines.errors import UserError
-from skvg_jax.core.settings import apply_overrides
+from data_pipelines.errors import UserError, blamed_on
+from skvg_jax.core.settings import apply_overrides, nearest, settings_of
+
+_INSTALLED = Path(__file__).resolve().with_name("shipped_configs")
+_SHIPPED = _INSTALLED if _INSTALLED.is_dir() else _INSTALLED.parent.with_name("configs")
 
 
 def base_config() -> ConfigDict:
@@ -67,22 +73,43 @@ def choose_variant(variant: str, **groups: Sequence[str]) -> dict[str, str]:
 def load_config(spec: str, overrides: Sequence[str] = ()) -> ConfigDict:
     """`spec` is FILE[:VARIANT], where FILE may be the name of a shipped config."""
     name, _, variant = spec.partition(":")
-    get_config = runpy.run_path(str(_config_file(name))).get("get_config")
+    file = config_file(spec)
+    with blamed_on(f"{name} cannot be run as a config"):
+        get_config = runpy.run_path(str(file)).get("get_config")
     if get_config is None:
         raise UserError(f"{name} does not define get_config().")
-    if variant and not get_config.__code__.co_argcount:
+    if variant and not inspect.signature(get_config).parameters:
         raise UserError(f"{name} has no variants.")
-    config = get_config(variant) if variant else get_config()
+    with blamed_on(name):
+        config = get_config(variant) if variant else get_config()
+        _check_names(config, file)
     apply_overrides(config, overrides)
     return config
 
 
-def _config_file(name: str) -> Path:
-    package = Path(__file__).parent
-    installed = package / "shipped_configs"
-    shipped = installed if installed.is_dir() else package.parent / "configs"
-    for path in (Path(name), shipped / f"{name}.py"):
+def _check_names(config: Any, file: Path) -> None:
+    """Only `model` and `pretrained` are open, since a method of your own defines those."""
+    given = settings_of(config) if isinstance(config, ConfigDict) else {}
+    known = settings_of(base_config())
+    if missing := [name for name in known if name not in given]:
+        raise UserError(f"Its config has no {missing[0]}. Start from base_config().")
+    shipped = _SHIPPED / f"{config.method}.py"
+    if shipped.is_file() and file.resolve().parent != _SHIPPED:
+        known = settings_of(load_config(str(shipped)))
+    for name in (name for name in given if name not in known):
+        near = nearest(name, known)
+        a_slip = (
+            difflib.SequenceMatcher(None, name.split(".")[-1], near.split(".")[-1]).ratio() > 0.8
+        )
+        is_open = name.startswith(("model.", "pretrained."))
+        if not is_open or (a_slip and near.rpartition(".")[0] == name.rpartition(".")[0]):
+            raise UserError(f"There is no setting {name}. Did you mean {near}?")
+
+
+def config_file(spec: str) -> Path:
+    name = spec.partition(":")[0]
+    for path in (Path(name).expanduser(), _SHIPPED / f"{name}.py"):
         if path.is_file():
             return path
-    names = ", ".join(sorted(path.stem for path in shipped.glob("*.py")))
+    names = ", ".join(sorted(path.stem for path in _SHIPPED.glob("*.py")))
     raise UserError(f"There is no config file {name}. Give a path, or one of: {names}.")

@@ -18,6 +18,13 @@ def main() -> None:
             metavar=name,
             help="something to score; may be repeated",
         )
+    parser.add_argument(
+        "--prediction_format",
+        action="append",
+        metavar="FORMAT",
+        help="xyxy, xywh, cxcywh or yxyx, in pixels or with _fraction, _percent or _1000; "
+        "once for all files, or once for each",
+    )
     parser.add_argument("--split", default="test")
     parser.add_argument("--save_predictions", metavar="FILE")
     parser.add_argument("--report", metavar="FILE.html", help="write a page for error analysis")
@@ -29,24 +36,23 @@ def main() -> None:
         raise UserError("Give something to score: --workdir, --predictions or --config.")
     if arguments.save_predictions and len(arguments.sources) > 1:
         raise UserError("--save_predictions takes one source at a time.")
+    files = sum(kind == "predictions" for kind, _ in arguments.sources)
+    if len(arguments.prediction_format or ()) not in (0, min(1, files), files):
+        raise UserError("--prediction_format goes with --predictions: once, or once for each file.")
 
     with hosts(arguments):
-        from data_pipelines.common.storage import absolute
-        from skvg_jax.experiments.score_source import evaluate
-        from skvg_jax.scoring.predictions import write_predictions
+        from skvg_jax.experiments.comparison import compare
         from skvg_jax.scoring.tables import format_table
 
-        results = [evaluate(kind, name, arguments, overrides) for kind, name in arguments.sources]
+        results = compare(arguments, overrides)
         if not is_first_host():
             return
-        rows = [row for result in results for row in result.rows]
-        print(format_table(rows, arguments.format, arguments.published))
-        if arguments.save_predictions:
-            write_predictions(absolute(arguments.save_predictions), results[0].answers)
         if arguments.report:
             from skvg_jax.scoring.report import write_report
 
-            write_report(absolute(arguments.report), results)
+            write_report(arguments.report, results)
+        rows = [row for result in results for row in result.rows]
+        print(format_table(rows, arguments.format, arguments.published))
 
 
 if __name__ == "__main__":

@@ -22,32 +22,41 @@ def main() -> None:
     parser.add_argument("--out", type=Path, metavar="PNG", help="draw the answers and the cast")
     arguments, overrides = parser.parse_known_args()
 
-    from skvg_jax.inference.requests import Request, read_requests
+    from data_pipelines.common.outputs import check_outputs
+    from data_pipelines.common.progress import progress, track
+    from data_pipelines.errors import blamed_on
+    from skvg_jax.config import config_file
+    from skvg_jax.inference.requests import check_each, one_request, read_requests
 
     one_photo = (arguments.image, arguments.story, arguments.query, arguments.out)
     if arguments.requests and not any(one_photo):
         requests = read_requests(arguments.requests)
     elif arguments.image and arguments.query and not arguments.requests:
-        requests = [Request(arguments.image, arguments.story, arguments.query)]
-        requests[0].check()
+        requests = {"": one_request(arguments.image, arguments.story, arguments.query)}
     else:
         raise UserError("Give --image, --story and --query (with --out if wanted), or --requests.")
-    if arguments.out and arguments.out.resolve() == Path(arguments.image).resolve():
-        raise UserError("--out would overwrite the photo. Choose another file.")
 
+    from skvg_jax.core.settings import files_named
     from skvg_jax.inference.grounder import Grounder
 
-    grounder = Grounder(arguments.config, workdir=arguments.workdir, overrides=overrides)
-    for request in requests:
-        groundings = grounder(*request)
-        for grounding in groundings:
-            print(json.dumps({"image": request.image, **asdict(grounding)}), flush=True)
+    with progress("Loading the method"):
+        grounder = Grounder(arguments.config, workdir=arguments.workdir, overrides=overrides)
     if arguments.out:
-        from skvg_jax.inference.illustration import illustrate
+        method = arguments.workdir or config_file(arguments.config or "cast")
+        reads = (requests[""].image, method, *files_named(grounder.config))
+        check_outputs({"--out": arguments.out}, reads)
+    if arguments.requests:
+        check_each(arguments.requests, requests.items(), lambda r: grounder.check(*r[1:]))
+    for place, request in track(requests.items(), "Answering", len(requests)):
+        with blamed_on(f"{arguments.requests}, {place}" if place else request.image):
+            groundings = grounder(*request)
+        for grounding in groundings:
+            line = {"image": request.image, **asdict(grounding)}
+            print(json.dumps(line, default=lambda array: array.tolist()), flush=True)
+    if arguments.out:
+        from skvg_jax.inference.illustration import save_illustration
 
-        arguments.out.parent.mkdir(parents=True, exist_ok=True)
-        picture = illustrate(arguments.image, groundings)
-        picture.save(arguments.out, "JPEG" if arguments.out.suffix in (".jpg", ".jpeg") else "PNG")
+        save_illustration(request.image, groundings, arguments.out)
 
 
 if __name__ == "__main__":

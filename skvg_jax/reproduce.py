@@ -29,32 +29,37 @@ def main() -> None:
 
     from data_pipelines.config import apply_data_arguments
     from skvg_jax.config import load_config
-    from skvg_jax.core.settings import apply_overrides, has_setting, trains
+    from skvg_jax.core.settings import apply_to_each, refuse_idle, trains
 
     specs = [f"quickstart:{m},{v}" if arguments.toy else f"{m}:{v}" for m, v in SETTINGS]
     configs = [load_config(spec) for spec in specs]
-    unknown = [o for o in overrides if not any(has_setting(config, o) for config in configs)]
+    zero_shot = [config for config in configs if not trains(config)]
+    apply_to_each(configs, overrides)
+    for config in zero_shot:
+        config.update(epochs=0.0, total_steps=0)
     for config in configs:
-        zero_shot = not trains(config)
-        apply_overrides(config, [o for o in overrides if has_setting(config, o) or o in unknown])
         apply_data_arguments(arguments, config.data)
-        if zero_shot:
-            config.update(epochs=0.0, total_steps=0)
+    refuse_idle(overrides, [(config, "train") for config in configs])
 
     with hosts(arguments):
         from data_pipelines.dataset.cache import prepare
         from skvg_jax.core.hosts import first_host_first
         from skvg_jax.experiments.train_and_test import run_experiment
         from skvg_jax.inference.runs import Run
+        from skvg_jax.scoring.published import check_is_skvg_test
         from skvg_jax.scoring.tables import format_table
 
+        runs = [Run(f"{arguments.workdir}/{m}-{v.replace(',', '-')}") for m, v in SETTINGS]
+        for run in runs:
+            run.check_is_ours()
         with first_host_first("linked"):
-            prepare(configs[-1].data)  # a missing resolver should not show only after days
+            data = prepare(configs[-1].data)  # a missing resolver should not show only after days
+        if arguments.published:
+            check_is_skvg_test("test", data.split("test").records)
         rows = []
-        for (method, variant), config in zip(SETTINGS, configs, strict=True):
-            name = f"{method}-{variant.replace(',', '-')}"
-            _log.info("Setting %s", name)
-            rows += run_experiment(config, Run(f"{arguments.workdir}/{name}"))
+        for run, config in zip(runs, configs, strict=True):
+            _log.info("Setting %s", run.folder.name)
+            rows += run_experiment(config, run)
         if is_first_host():
             print(format_table(rows, arguments.format, arguments.published))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from data_pipelines.common.arguments import add_data_arguments
 from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.errors import UserError
 from skvg_jax.core.hosts import hosts, is_first_host
 from skvg_jax.experiments.arguments import add_host_arguments
 
@@ -28,7 +29,7 @@ def main() -> None:
 
     from data_pipelines.config import apply_data_arguments
     from skvg_jax.config import load_config
-    from skvg_jax.core.settings import apply_overrides
+    from skvg_jax.core.settings import apply_overrides, refuse_idle
     from skvg_jax.inference.runs import Run
 
     file, _, variant = (arguments.config or "").partition(":")
@@ -37,7 +38,14 @@ def main() -> None:
     config = load_config(arguments.config) if arguments.config else run.config()
     apply_overrides(config, overrides)
     apply_data_arguments(arguments, config.data)
+    refuse_idle(overrides, [(config, "train")])
     if arguments.dry_run is not None:
+        if (
+            arguments.distributed
+            or arguments.coordinator
+            or (arguments.config and arguments.workdir)
+        ):
+            raise UserError("--dry_run runs on one host and writes nothing. Leave out those flags.")
         from skvg_jax.training.dry_run import dry_run
 
         print(dry_run(config, arguments.dry_run))

@@ -43,7 +43,7 @@ def test_a_wheel_holds_the_configs_and_data_files_and_claims_no_other_name(tmp_p
 def test_help_and_scoring_import_no_framework():
     modules = [
         *(f"skvg_jax.{name}" for name in COMMANDS),
-        "skvg_jax.experiments.score_source",
+        "skvg_jax.experiments.comparison",
         "benchmarks.compare",
     ]
     assert not imported_by(f"import {', '.join(modules)}") & HEAVY

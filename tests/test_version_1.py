@@ -9,8 +9,9 @@ import tarfile
 import numpy as np
 import pytest
 
-from data_pipelines.dataset.cache import prepare
+from data_pipelines.dataset.cache import prepare, source_of
 from skvg_jax import train
+from skvg_jax.config import base_config
 from skvg_jax.inference.loading import load_method
 from skvg_jax.inference.runs import Run
 from skvg_jax.scoring.predictions import read_predictions
@@ -31,7 +32,7 @@ def stored(tmp_path, monkeypatch):
 def assert_same_boxes(config, run, file):
     split = prepare(config.data).split("test")
     answers = dict(load_method(config, run).answer_split(split))
-    expected = read_predictions(file, split.records)
+    expected = read_predictions(file, "test", split.records, source_of(config.data).sizes)
     assert len(expected) == 20
     for index, answer in expected.items():  # the file has each query's best three
         np.testing.assert_allclose(answers[index].boxes[:3], answer.boxes, atol=0.01)
@@ -63,3 +64,12 @@ def test_a_run_resumes_from_its_own_config_with_the_same_losses(stored, name):
     for key in ("step", "loss", "learning_rate", "gradient_norm"):
         np.testing.assert_allclose(logged(stored / name, key), [e[key] for e in expected], 1e-3)
     assert saved_steps(stored / name)[-1] == 20
+
+
+def test_a_run_keeps_its_behaviour_under_a_config_with_later_settings(stored):
+    run = Run(str(stored / "kevili"))
+    config = run.config()
+    assert config.data.keep_leaked
+    config.data.keep_leaked = base_config().data.keep_leaked
+    run.keep_behaviour(config)
+    assert config.to_dict() == run.config().to_dict()

@@ -1,6 +1,5 @@
 """Places a picture on its canvas and, in training, varies it without making its text false."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,17 +7,9 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image, ImageEnhance, ImageOps
 
+from data_pipelines.batching.directions import can_be_mirrored, flip_scene, may_place_or_count
 from data_pipelines.batching.geometry import Canvas, resized
-from data_pipelines.records.analysis import Span
 from data_pipelines.records.scenes import Box, Query, Scene, Story
-
-_SIDE = re.compile(r"\b(left|right)(?=(?:most|wards?|hand(?:ed)?|side)?\b)", re.I)
-_PLACE = re.compile(
-    r"\b(?:(?:left|right|top|bottom|upper|lower|fore|back|front)(?:most|wards?|hand|side|ground)?"
-    r"|middle|cent(?:er|re|ral)\w*|corners?|edges?|sides?|half|near\w*|clos(?:er|est)|f[au]rthe\w+"
-    r"|first|second|third|fourth|fifth|last)\b",
-    re.I,
-)
 
 
 @dataclass(frozen=True)
@@ -38,10 +29,11 @@ def augmented_view(
     scene: Scene, image: Image.Image, canvas: Canvas, config: ConfigDict, rng: np.random.Generator
 ) -> PlacedScene:
     options = config.augment
-    if rng.random() < options.flip:
+    texts = scene.texts(config.text != "q")
+    if rng.random() < options.flip and all(map(can_be_mirrored, texts)):
         scene, image = flip_scene(scene), ImageOps.mirror(image)
     region: Box = (0, 0, *scene.size)
-    if rng.random() < options.crop and not _names_a_place(scene, config.text != "q"):
+    if rng.random() < options.crop and not any(map(may_place_or_count, texts)):
         region = _crop_around([query.box for query in scene.queries()], scene.size, rng)
 
     sides = options.sides[rng.integers(len(options.sides))] if options.sides else config.sides
@@ -61,50 +53,6 @@ def augmented_view(
         for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
             picture = enhancer(picture).enhance(1 + options.colour * rng.uniform(-1, 1))
     return replace(view, picture=picture)
-
-
-def flip_scene(scene: Scene) -> Scene:
-    """The stories, queries, spans and boxes of the scene's mirror image."""
-    width = scene.size[0]
-
-    def flip_query(query: Query, story: str) -> Query:
-        x1, y1, x2, y2 = query.box
-        return Query(
-            swap_sides(query.text),
-            query.index,
-            (width - x2, y1, width - x1, y2),
-            query.head and _span_after_swap(query.head, query.text),
-            tuple(_span_after_swap(mention, story) for mention in query.mentions),
-        )
-
-    stories = (
-        Story(swap_sides(story.text), tuple(flip_query(q, story.text) for q in story.queries))
-        for story in scene.stories
-    )
-    return replace(scene, stories=tuple(stories))
-
-
-def names_a_side(scene: Scene) -> bool:
-    return any(map(_SIDE.search, scene.texts()))
-
-
-def swap_sides(text: str) -> str:
-    return _SIDE.sub(lambda match: _other_side(match[0]), text)
-
-
-def _other_side(word: str) -> str:
-    other = "right" if word.lower() == "left" else "left"
-    return other.upper() if word.isupper() else other.title() if word.istitle() else other
-
-
-def _span_after_swap(span: Span, text: str) -> Span:
-    growth = [(m.end(), len(_other_side(m[0])) - len(m[0])) for m in _SIDE.finditer(text)]
-    start, end = (at + sum(change for after, change in growth if after <= at) for at in span)
-    return start, end
-
-
-def _names_a_place(scene: Scene, reads_story: bool) -> bool:
-    return any(map(_PLACE.search, scene.texts(reads_story)))
 
 
 def _crop_around(boxes: Sequence[Box], size: tuple[int, int], rng: np.random.Generator) -> Box:

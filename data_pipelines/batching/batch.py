@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, Int, UInt8, UInt32
+from jaxtyping import Bool, Float, Int, UInt8, UInt32
 
 # NumPy arrays on the host, JAX arrays in a compiled step.
-Tensor: Any = ArrayLike
+Tensor: Any = np.ndarray
 
 
 class Shape(NamedTuple):

@@ -43,7 +43,7 @@ class Loader:
         seed: int | None = None,
     ) -> None:
         """With a seed, batches are shuffled and augmented for training."""
-        if not split.scenes:
+        if not any(scene.stories for scene in split.scenes):
             raise UserError(f"No record of the {split.name} split is valid.")
         self.sampler = Sampler(split.scenes, encoder, config, batch_size, seed)
         self._split, self._encoder, self._config = split, encoder, config

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from data_pipelines.batching.augment import flip_scene, names_a_side
 from data_pipelines.batching.batch import Shape
+from data_pipelines.batching.directions import flip_scene, names_a_side
 from data_pipelines.batching.geometry import canvas_for
 from data_pipelines.batching.tokenization import TextEncoder
 from data_pipelines.records.scenes import Scene, Story

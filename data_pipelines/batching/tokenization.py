@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 from tokenizers import Encoding, Tokenizer, models, normalizers, pre_tokenizers
 
+from data_pipelines.batching.directions import swap_sides
 from data_pipelines.common.hub import pretrained_tokenizer
 from data_pipelines.common.limits import MOST_TOKENS, text_problem
 from data_pipelines.errors import UserError
@@ -30,7 +31,7 @@ def load_tokenizer(name: str, scenes: Iterable[Scene], most_words: int = 30522) 
     normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
     texts = {"Query: Knowledge: left right."}
     for scene in scenes:
-        texts.update(scene.texts())
+        texts.update(scene.texts(), map(swap_sides, scene.texts()))
     counts = Counter(
         word
         for text in texts

@@ -10,7 +10,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, required: bool = False) 
     parser.add_argument(
         "--box_format",
         metavar="FORMAT",
-        help="centre (SK-VG's), corner, centre_fraction or corner_fraction",
+        help="centre (SK-VG's), corner, xyxy, or one of those with _fraction, _percent or _1000",
     )
     parser.add_argument(
         "--skip_invalid",
@@ -25,7 +25,6 @@ def add_preparation_arguments(parser: argparse.ArgumentParser, coref: str) -> No
     parser.add_argument(
         "--coref",
         choices=("fastcoref", "rules", "given"),
-        default=coref,
         help=f"fastcoref needs PyTorch; given reads the dataset's links.jsonl (default: {coref})",
     )
     parser.add_argument("--spacy_model", metavar="NAME", help="a spaCy pipeline's name or folder")

@@ -5,10 +5,12 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
+import traceback
 from collections.abc import Callable
 
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, describe
 
 
 def command_parser(module: str, summary: str, overrides: bool = False) -> argparse.ArgumentParser:
@@ -36,12 +38,26 @@ def run_command(main: Callable[[], None]) -> None:
         logger.setLevel(logging.INFO)
         logger.propagate = False
     _quieten_orbax()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         main()
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python would try to flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        sys.exit(error_message(error))
+
+
+def error_message(error: Exception) -> str:
+    if os.environ.get("SKVG_TRACEBACK"):
+        return "".join(traceback.format_exception(error))
+    if isinstance(error, MemoryError):
+        return "error: There is not enough memory for this input."
+    known = isinstance(error, UserError | OSError)
+    return f"error: {describe(error)}" + ("" if known else "\nSet SKVG_TRACEBACK=1 to see more.")
 
 
 def _quieten_orbax() -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from data_pipelines.common import storage
+from data_pipelines.common.progress import progress
 from data_pipelines.errors import UserError
 
 REVISIONS = {
@@ -62,7 +63,7 @@ def converted_once(source: str, recipe: object, write: Callable[[Path], None]) -
     """The folder of the cache that `write` fills. A changed `source` or `recipe` gets another."""
     path = Path(source).expanduser().resolve()
     files = filter(Path.is_file, sorted(path.iterdir()) if path.is_dir() else [path])
-    stamps = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    stamps = [(file, storage.file_stamp(file)) for file in files]
     identity = repr((recipe, stamps or (source, REVISIONS.get(source)))).encode()
     if not storage.is_local(cache := storage.cache_folder()):  # weights are mapped into memory
         cache = storage.absolute(storage.DEFAULT_CACHE)
@@ -84,13 +85,14 @@ def _from_pretrained(auto_class: str, source: str) -> Any:
 @contextlib.contextmanager
 def _explained(source: str, wanted: str) -> Iterator[None]:
     try:
-        yield
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+        with progress(f"Fetching {source}"):
+            yield
+    except Exception as error:  # a broken connection raises the HTTP library's own kinds
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         if Path(source).expanduser().is_dir():
             raise UserError(f"The {wanted} in {source} cannot be read ({cause}).") from None
         raise UserError(
             f"{source} is not a folder, and its {wanted} could not be fetched from the Hugging "
-            f"Face Hub ({cause}). Check the name and the connection, or download the model "
-            "elsewhere and give its local path in the config."
+            f"Face Hub ({cause}). Check the name, the connection and the room in HF_HOME and try "
+            "again, or download the model elsewhere and give its local path in the config."
         ) from None

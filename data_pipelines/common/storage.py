@@ -3,19 +3,21 @@
 import contextlib
 import hashlib
 import itertools
-import json
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from errno import EACCES, EDQUOT, EEXIST, EFBIG, ENOSPC, ENOTDIR, EPERM, EROFS
+from typing import IO, Any
 
 from etils import epath
 from filelock import FileLock
 
+from data_pipelines.common.limits import read_limited
+from data_pipelines.common.progress import progress
 from data_pipelines.errors import UserError
 
 DEFAULT_CACHE = "~/.cache/skvg-jax"
 
-_Loads = Callable[[bytes], Any]
+_NO_ROOM = (ENOSPC, EDQUOT, EFBIG, EROFS, EACCES, EPERM, ENOTDIR, EEXIST)
 
 # Buckets are read with gcsfs. Through TensorFlow, it could take an accelerator before we hide it.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -34,35 +36,39 @@ def cache_folder(chosen: str = "") -> epath.Path:
     return absolute(chosen or os.environ.get("SKVG_CACHE") or DEFAULT_CACHE)
 
 
-def replace_text(path: epath.Path, lines: Iterable[str]) -> None:
-    """Readers see the old file or the whole new one."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    path = absolute(path)
+    with path.open("rb") as file:
+        return read_limited(file, path, path.stat().length)
+
+
+def file_stamp(path: str | os.PathLike[str]) -> str:
+    """Changes when the file does: unlike the time of modification, `ctime` cannot be set back."""
+    found = os.stat(path)
+    return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], mode: str = "w") -> Iterator[IO[Any]]:
+    """Readers see the old file or the whole new one. A device or pipe is written as it is."""
+    path = absolute(path)
+    is_device = is_local(path) and os.path.exists(path) and not os.path.isfile(path)
+    path = epath.Path(os.path.realpath(path)) if is_local(path) and not is_device else path
+    partial = path if is_device else path.with_name(f".{os.getpid()}-{path.name[:50]}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with partial.open("w") as file:
-            file.writelines(lines)
-        partial.replace(path)
+        with partial.open(mode) as file:
+            yield file
+        if not is_device:
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        if not is_device:
+            partial.unlink(missing_ok=True)
 
 
-def json_lines(values: Iterable[Any]) -> Iterator[str]:
-    return (json.dumps(value) + "\n" for value in values)
-
-
-def parse_json(content: bytes, name: str, loads: _Loads = json.loads) -> Any:
-    try:
-        return loads(content)
-    except ValueError as error:
-        raise UserError(f"{name} is not valid JSON in UTF-8: {error}") from None
-
-
-def parse_json_lines(
-    content: bytes, name: str, loads: _Loads = json.loads
-) -> Iterator[tuple[int, Any]]:
-    """Each value with its line number."""
-    for number, line in enumerate(content.splitlines(), 1):
-        if line.strip():
-            yield number, parse_json(line, f"{name}, line {number},", loads)
+def replace_text(path: str | os.PathLike[str], lines: Iterable[str]) -> None:
+    with replacing(path) as file:
+        file.writelines(lines)
 
 
 @contextlib.contextmanager
@@ -75,19 +81,45 @@ def build_once(folder: epath.Path) -> Iterator[bool]:
     if marker.exists():
         yield False
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock") if is_local(folder) else contextlib.nullcontext():
+    with cache_errors_explained(folder.parent), contextlib.ExitStack() as held:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        if is_local(folder):
+            _remove_abandoned(folder.parent)
+            with progress(f"Waiting for another process to build {folder}"):
+                held.enter_context(FileLock(f"{folder}.lock"))
         if marker.exists():
             yield False
             return
         folder.rmtree(missing_ok=True)
         folder.mkdir()
         try:
-            yield True
+            with progress(f"Building {folder}"):
+                yield True
         except BaseException:
             folder.rmtree(missing_ok=True)
             raise
         marker.touch()
+
+
+def _remove_abandoned(parent: epath.Path) -> None:
+    for lock in parent.glob("*.lock"):
+        folder = lock.with_name(lock.name.removesuffix(".lock"))
+        with contextlib.suppress(OSError), FileLock(lock, timeout=0):  # held, or another user's
+            if not (folder / "complete").exists():
+                folder.rmtree(missing_ok=True)
+
+
+@contextlib.contextmanager
+def cache_errors_explained(folder: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise UserError(
+            f"The cache {folder} cannot be written ({error.strerror}). Make room, or set "
+            "SKVG_CACHE (or data.cache) to another folder."
+        ) from None
 
 
 def digest(*groups: Iterable[bytes]) -> str:

@@ -2,22 +2,23 @@
 
 import contextlib
 import hashlib
-import io
 import json
 import logging
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
+from typing import TypeVar
 
+import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
-from data_pipelines.common.storage import build_once, cache_folder, digest, replace_text
+from data_pipelines.common.progress import track
+from data_pipelines.common.storage import build_once, cache_folder, digest, is_local, replace_text
 from data_pipelines.dataset import links
 from data_pipelines.dataset.splits import PreparedDataset, PreparedSplit
 from data_pipelines.errors import UserError, listing
@@ -25,11 +26,14 @@ from data_pipelines.importers import generated
 from data_pipelines.records import annotations
 from data_pipelines.records.analysis import RULES_VERSION
 from data_pipelines.records.annotations import Record, Splits, problems_of
-from data_pipelines.records.images import open_image, stored_jpeg
+from data_pipelines.records.box_formats import share_inside
+from data_pipelines.records.images import open_photo, pixel_digest, stored_jpeg
 from data_pipelines.records.scenes import Query, Scene, Story
 from data_pipelines.records.source import Source, open_source
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -55,17 +59,18 @@ def prepare(config: ConfigDict) -> PreparedDataset:
     source = source_of(config)
     splits = annotations.read_annotations(source, config.box_format)
     images = sorted({record.image for records in splits.values() for record in records} - {""})
+    cache = cache_folder(config.cache)
     key = digest(
         [repr((FORMAT_VERSION, config.stored_side, config.box_format)).encode()],
         map(source.read, source.annotation_files),
-        (source.stamp(image).encode() for image in images),
+        [_images_digest(source, images, cache)],
     )
-    folder = cache_folder(config.cache) / "datasets" / key
+    folder = cache / "datasets" / key
     with build_once(folder) as needed:
         if needed:
             _build(folder, source, splits, images, config)
     manifest = json.loads((folder / "manifest.json").read_text())
-    splits = _checked(splits, manifest["sizes"], config.skip_invalid)
+    splits = _checked(splits, manifest["sizes"], source, config.skip_invalid)
     if problems := problems_of(splits):
         _log.warning(listing(f"Skipping invalid records: {len(problems)}", problems))
 
@@ -75,7 +80,30 @@ def prepare(config: ConfigDict) -> PreparedDataset:
     }
     if config.text == "qks":
         folder, prepared = _linked(folder, prepared, source, config)
-    return PreparedDataset(prepared, folder, manifest["digest"])
+    return PreparedDataset(prepared, folder, manifest["digest"], manifest["pixels"])
+
+
+def _images_digest(source: Source, images: list[str], cache: epath.Path) -> bytes:
+    """Of their content, which is read again only if one of them has been touched."""
+
+    def content_digest(image: str) -> bytes:
+        try:
+            return hashlib.sha256(source.read(image)).digest()
+        except OSError as error:
+            return ascii(str(error)).encode()
+
+    stamps = (
+        ascii((str(source.location), image, source.stamp(image))).encode() for image in images
+    )
+    with build_once(folder := cache / "stamps" / digest(stamps)) as needed:
+        if needed:
+            (folder / "digest").write_text(digest(_in_threads(content_digest, images, "Reading")))
+    return (folder / "digest").read_bytes()
+
+
+def _in_threads(function: Callable[[str], T], images: list[str], label: str) -> list[T]:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        return list(track(pool.map(function, images), f"{label} images", len(images)))
 
 
 def _linked(
@@ -113,27 +141,38 @@ def _write_tfds(
 def _build(
     folder: epath.Path, source: Source, splits: Splits, images: list[str], config: ConfigDict
 ) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        files = {image: Path(scratch, str(number)) for number, image in enumerate(images)}
+    # A file with no name, which no kill can leave behind.
+    with tempfile.TemporaryFile(dir=folder if is_local(folder) else None) as scratch:
+        places: dict[str, tuple[int, int]] = {}  # of each JPEG in it: length and offset
+        pixels: dict[str, str] = {}
+        writing = threading.Lock()
 
         def store(image: str) -> tuple[tuple[int, int] | str, bytes]:
             try:
                 content = source.read(image)
-                picture = open_image(io.BytesIO(content))
+                photo = open_photo(content)
+                whole = photo if photo.image.size == photo.size else open_photo(content, False)
             except OSError as error:
                 return str(error) if image in str(error) else f"{image}: {error}", b""
-            files[image].write_bytes(stored_jpeg(picture, config.stored_side))
-            return picture.size, hashlib.sha256(content).digest()
+            pixels[image] = pixel_digest(whole.image)
+            jpeg = stored_jpeg(photo.image, config.stored_side)
+            with writing:
+                places[image] = len(jpeg), scratch.tell()
+                scratch.write(jpeg)
+            return photo.size, hashlib.sha256(content).digest()
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            stored = list(tqdm(pool.map(store, images), "Images", len(images), disable=None))
+        def jpeg_of(split: str, scene: int) -> bytes:
+            return os.pread(scratch.fileno(), *places[scenes[split][scene].image_name])
+
+        stored = _in_threads(store, images, "Storing")
+        scratch.flush()
         sizes = {image: size for image, (size, _) in zip(images, stored, strict=True)}
-        splits = _checked(splits, sizes, config.skip_invalid)
+        splits = _checked(splits, sizes, source, config.skip_invalid)
         scenes = {name: _scenes(records, sizes) for name, records in splits.items()}
         if not any(scenes.values()):
             raise UserError(listing("No record is valid:", problems_of(splits)))
         written = {n: PreparedSplit(n, splits[n], scenes[n], folder) for n in splits}
-        _write_tfds(folder, written, lambda name, n: files[scenes[name][n].image_name].read_bytes())
+        _write_tfds(folder, written, jpeg_of)
     content = (
         repr((name, query.index, scene.image_name, story.text, query.text, query.box)).encode()
         for name in sorted(scenes)
@@ -142,22 +181,31 @@ def _build(
         for query in story.queries
     )
     content_digest = digest(content, (image_digest for _, image_digest in stored))
-    manifest = {"version": FORMAT_VERSION, "digest": content_digest, "sizes": sizes}
+    manifest = {
+        "version": FORMAT_VERSION,
+        "digest": content_digest,
+        "sizes": sizes,
+        "pixels": pixels,
+    }
     replace_text(folder / "manifest.json", [json.dumps(manifest)])
 
 
-def _checked(splits: Splits, sizes: _Sizes, skip_invalid: bool) -> Splits:
-    def checked(record: Record) -> Record:
-        size = sizes.get(record.image)
-        if isinstance(size, str):
-            return replace(record, problem="; ".join(filter(None, (record.problem, size))))
-        if size and not record.problem and annotations.share_inside(record.box, *size) < 0.25:
-            return replace(record, problem=f"the box lies outside its {size[0]}x{size[1]} image")
-        return record
+def _checked(splits: Splits, sizes: _Sizes, source: Source, skip_invalid: bool) -> Splits:
+    def checked(records: list[Record]) -> Iterator[Record]:
+        found = [sizes.get(record.image, "") for record in records]
+        extents = np.array([(1, 1) if isinstance(size, str) else size for size in found])
+        shares = share_inside(np.array([record.box for record in records]), extents)
+        for record, size, share in zip(records, found, shares, strict=True):
+            if isinstance(size, str):
+                yield record.with_problem(size) if size else record
+            elif share < 0.25 and not record.problem:
+                yield record.with_problem(f"the box lies outside its {size[0]}x{size[1]} image")
+            else:
+                yield record
 
-    splits = {name: list(map(checked, records)) for name, records in splits.items()}
+    splits = {name: list(checked(records)) for name, records in splits.items()}
     if not skip_invalid:
-        annotations.refuse_problems(problems_of(splits))
+        annotations.refuse_problems(problems_of(splits), source.name)
     return splits
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from etils import epath
-from tqdm import tqdm
 
-from data_pipelines.common.storage import json_lines, parse_json_lines, replace_text
+from data_pipelines.common.json_files import json_items, json_lines
+from data_pipelines.common.progress import track
+from data_pipelines.common.storage import replace_text
 from data_pipelines.errors import UserError
 from data_pipelines.records.analysis import Span, StoryAnalysis
 from data_pipelines.records.annotations import split_name
@@ -39,7 +40,7 @@ def write_analyses(folder: epath.Path, splits: SplitScenes, coref: str, spacy_mo
     for name, scenes in splits.items():
         stories = [story for scene in scenes for story in scene.stories]
         analyses = analyser.analyse(map(texts_of, stories))
-        progress = tqdm(analyses, f"Parsing {name}", len(stories), disable=None)
+        progress = track(analyses, f"Parsing {name}", len(stories))
         replace_text(parses_file(folder, name), json_lines(a.to_json() for a in progress))
     resolver = {"coref": coref, "spacy_model": spacy_model}
     replace_text(folder / "resolver.json", json_lines([resolver]))
@@ -67,7 +68,7 @@ def with_analyses(scenes: Sequence[Scene], parses: epath.Path) -> Iterator[Scene
             yield replace(scene, stories=stories)
 
 
-def write_links(path: epath.Path, splits: Mapping[str, Iterable[Scene]]) -> None:
+def write_links(path: epath.Path | str, splits: Mapping[str, Iterable[Scene]]) -> None:
     lines = (
         {"split": name, "index": query.index, "head": query.head, "mentions": query.mentions}
         for name, scenes in splits.items()
@@ -78,19 +79,19 @@ def write_links(path: epath.Path, splits: Mapping[str, Iterable[Scene]]) -> None
 
 def with_links(splits: SplitScenes, content: bytes) -> dict[str, list[Scene]]:
     found = {
-        (split_name(line.get("split")), line.get("index")): line
-        for _, line in parse_json_lines(content, "links.jsonl")
+        (split_name(line.get("split")), str(line.get("index"))): line
+        for _, line in json_items(content, "links.jsonl")
         if isinstance(line, dict)
     }
 
     def linked(split: str, story: Story, query: Query) -> Query:
         try:
-            line = found[split, query.index]
+            line = found[split, str(query.index)]
             mentions = tuple(_span(pair, story.text) for pair in line["mentions"])
             return Query(
                 query.text, query.index, query.box, _span(line["head"], query.text), mentions
             )
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise UserError(
                 f"links.jsonl needs a head and mentions inside the texts of {split}[{query.index}]."
             ) from None

@@ -15,12 +15,13 @@ from typing import Any
 
 from etils import epath
 from PIL import Image, ImageDraw
-from tqdm import tqdm
 
-from data_pipelines.common.storage import json_lines, replace_text
+from data_pipelines.common.json_files import json_lines
+from data_pipelines.common.progress import track
+from data_pipelines.common.storage import replace_text
 from data_pipelines.records.analysis import Span
 
-VERSION = 1
+VERSION = 2
 _COLUMNS, _ROWS, _CELL = 3, 2, 160
 # Training scenes with one lead. Where every cell is taken, the picture alone says nothing of the
 # answer, and a model that starts from scratch finds no slope to follow.
@@ -56,7 +57,7 @@ def write_dataset(folder: epath.Path, counts: Sequence[int]) -> None:
     names = [
         (s, f"{s}-{i}.jpg") for s, n in zip(annotations, counts, strict=True) for i in range(n)
     ]
-    for split, name in tqdm(names, "Drawing scenes", disable=None):
+    for split, name in track(names, "Drawing scenes", len(names)):
         rng = random.Random(name)
         leads = 1 if split == "train" and rng.random() < _SIMPLE_SHARE else 2
         figures = _place_figures(leads, rng)
@@ -65,7 +66,7 @@ def write_dataset(folder: epath.Path, counts: Sequence[int]) -> None:
         for record, link in (*_tell_story(figures, rng), *_tell_story(figures, rng)):
             links.append({"split": split, "index": len(annotations[split]), **link})
             annotations[split].append({"image_name": name, **record})
-    replace_text(folder / "annotations.json", [json.dumps(annotations)])
+    replace_text(folder / "annotations.json", [json.dumps({"box_format": "centre", **annotations})])
     replace_text(folder / "links.jsonl", json_lines(links))
 
 

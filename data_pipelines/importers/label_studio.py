@@ -8,16 +8,19 @@ import re
 import shutil
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from data_pipelines.common.storage import parse_json
+from data_pipelines.common.json_files import json_items
+from data_pipelines.common.progress import track
+from data_pipelines.common.storage import read_file
 from data_pipelines.errors import UserError, listing
 from data_pipelines.importers.writer import Entry, entry, new_dataset, write_annotations
-from data_pipelines.records.images import upright_size
+from data_pipelines.records.images import open_photo, pixel_digest
 from data_pipelines.records.scenes import Box
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
@@ -29,6 +32,7 @@ _log = logging.getLogger(__name__)
 @dataclass
 class Export:
     entries: dict[str, list[Entry]] = field(default_factory=dict)  # by photo
+    pixels: dict[str, str] = field(default_factory=dict)  # a digest of each photo's
     problems: list[str] = field(default_factory=list)
     unlabelled: int = 0  # tasks that were skipped, never submitted or given no box
 
@@ -39,7 +43,7 @@ def convert(
     with new_dataset(out) as folder:
         export = read_export(file, photos)
         if export.problems:
-            headline = f"Invalid tasks and boxes: {len(export.problems)}"
+            headline = f"Invalid tasks and boxes: {len(export.problems)}, in {file}"
             if not skip_invalid:
                 advice = "Put them right and export again, or pass --skip_invalid."
                 raise UserError(listing(headline, export.problems, advice))
@@ -51,35 +55,42 @@ def convert(
         for name in export.entries:
             (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(photos / name, folder / "images" / name)
+        pixels = {name: export.pixels[name] for name in export.entries}
         splits = {
             split: [entry for name in names for entry in export.entries[name]]
-            for split, names in split_images(export.entries, seed).items()
+            for split, names in split_images(pixels, seed).items()
         }
         write_annotations(folder, splits)
     return splits
 
 
-def split_images(names: Iterable[str], seed: int) -> dict[str, list[str]]:
-    """60% to train, as in the paper; val and test share the rest, and test gets an odd one."""
-    order = sorted(names)
+def split_images(pixels: Mapping[str, str], seed: int) -> dict[str, list[str]]:
+    """60% to train, as in the paper; val and test share the rest, and test gets an odd one.
+
+    `pixels` has a digest for each photo's name. Copies of a photo count as one, and stay together.
+    """
+    copies: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(pixels):
+        copies[pixels[name]].append(name)
+    order = list(copies.values())
     random.Random(seed).shuffle(order)
     train = round(_TRAIN_SHARE * len(order))
     val = train + (len(order) - train) // 2
     parts = {"train": order[:train], "val": order[train:val], "test": order[val:]}
-    return {split: sorted(part) for split, part in parts.items() if part}
+    return {split: sorted(chain(*part)) for split, part in parts.items() if part}
 
 
 def read_export(file: Path, photos: Path) -> Export:
-    tasks = parse_json(file.read_bytes(), str(file))
     export, finder = Export(), _PhotoFinder(photos)
-    try:
-        for task in tasks:
+    tasks = list(json_items(read_file(file), file))
+    for place, task in track(tasks, "Reading tasks", len(tasks)):
+        try:
             _add_task(export, task, finder)
-    except (KeyError, TypeError, AttributeError):
-        raise UserError(
-            f"{file} is not Label Studio's export in the format JSON (JSON-MIN will not do), "
-            "from a project with the config that --print_config prints."
-        ) from None
+        except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError):
+            raise UserError(
+                f"{file}, {place}, is not a task of Label Studio's export in the format JSON "
+                "(JSON-MIN will not do), from a project with the config that --print_config prints."
+            ) from None
     return export
 
 
@@ -92,7 +103,8 @@ def _add_task(export: Export, task: Mapping[str, Any], finder: "_PhotoFinder") -
     url = task["data"]["image"]
     try:
         name = finder.find(url)
-        size = upright_size(str(finder.folder / name))
+        image, size = open_photo(read_file(finder.folder / name), reduce=False)
+        export.pixels[name] = pixel_digest(image)
     except OSError as problem:
         export.problems.append(f"task {task['id']} ({unquote(url)}): {problem}")
         return
@@ -146,7 +158,7 @@ def _box(value: Mapping[str, float], size: tuple[int, int]) -> Box:
     xs = [x + across * math.cos(angle) - down * math.sin(angle) for across, down in corners]
     ys = [y + across * math.sin(angle) + down * math.cos(angle) for across, down in corners]
     x1, y1, x2, y2 = max(min(xs), 0), max(min(ys), 0), min(max(xs), size[0]), min(max(ys), size[1])
-    if x2 - x1 < 1 or y2 - y1 < 1:
+    if not (x2 - x1 >= 1 and y2 - y1 >= 1):
         raise ValueError("covers less than a pixel of the photo")
     return x1, y1, x2, y2
 

@@ -11,8 +11,8 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_datasets as tfds
 from PIL import ExifTags, Image
-from tqdm import tqdm
 
+from data_pipelines.common.progress import track
 from data_pipelines.errors import UserError
 from data_pipelines.importers.writer import Entry, entry, new_dataset, write_annotations
 from data_pipelines.records.annotations import split_name
@@ -62,7 +62,8 @@ def _examples(builder: Any, split: str) -> Iterator[Mapping[str, Any]]:
     tf.config.set_visible_devices([], "GPU")
     wanted = {"image": True, "image/id": True, "objects": {"bbox", "refexp"}}
     decoders = tfds.decode.PartialDecoding(wanted, {"image": tfds.decode.SkipDecoding()})
-    yield from tqdm(builder.as_dataset(split, decoders=decoders), split, disable=None)
+    examples = builder.as_dataset(split, decoders=decoders)
+    yield from track(examples, split, len(examples))
 
 
 def _convert_example(example: Mapping[str, Any], images: Path) -> Iterator[Entry]:

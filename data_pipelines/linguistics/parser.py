@@ -5,11 +5,13 @@ phrases ("tie" as a verb). So the parser is shown an easier text with the same w
 places: every name is "John", and a query is the object of "Look at".
 """
 
-import contextlib
+import io
 import logging
 import re
-import sys
+import urllib.request
+import zipfile
 from collections.abc import Collection, Iterator, Sequence
+from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from spacy.lang.en.stop_words import STOP_WORDS
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from data_pipelines.common.hub import converted_once
 from data_pipelines.errors import UserError
 from data_pipelines.linguistics.lexicon import PEOPLE, TIMES, word_set
 from data_pipelines.records.analysis import Parse, Span, Word
@@ -37,6 +40,7 @@ _SENTENCE_ENDS = frozenset(".!?;。")
 _CARRIER = ("Look", "at")
 _AFTER_A_NAME = word_set("'s is was has had does will can must and who")
 _NOT_NAMES = TIMES | word_set("left right far farthest furthest closest nearest leftmost rightmost")
+_SECONDS_OF_SILENCE = 30
 _BATCH = 32  # larger batches leave the processor's cache, and are slower
 
 
@@ -85,24 +89,34 @@ class Parser:
 
 
 def _load(model: str) -> Language:
-    fetchable = re.fullmatch(r"en_core_web_(sm|md|lg|trf)", model)
     try:
-        if fetchable and not spacy.util.is_package(model) and not Path(model).exists():
-            log.info("Downloading the spaCy model %s", model)
-            with contextlib.redirect_stdout(sys.stderr):
-                spacy.cli.download(model, False, False, None, "--quiet")
-        nlp = spacy.load(model, exclude=["ner", "senter"])
-    except (OSError, SystemExit) as error:  # spaCy's downloader exits when it fails
+        official = re.fullmatch(r"en_core_web_(sm|md|lg)", model)
+        missing = official and not spacy.util.is_package(model) and not Path(model).exists()
+        nlp = spacy.load(_download(model) if missing else model, exclude=["ner", "senter"])
+    except (OSError, ValueError, HTTPException, zipfile.BadZipFile) as error:
         raise UserError(
-            f"Cannot load the spaCy model {model!r}. Install it with `python -m spacy download "
-            "en_core_web_sm` (or conda-forge's spacy-model-en_core_web_sm), or name a model's "
-            "folder with --spacy_model DIR (--config.data.spacy_model=DIR in a config)."
+            f"Cannot load the spaCy model {model!r} ({str(error)[:200]}). Install it with `python "
+            "-m spacy download en_core_web_sm` (or conda-forge's spacy-model-en_core_web_sm), or "
+            "name a model's folder with --spacy_model DIR or --config.data.spacy_model=DIR."
         ) from error
     if not {"tagger", "parser", "lemmatizer"} <= set(nlp.pipe_names):
         raise UserError(
             f"The spaCy model {model!r} lacks a tagger, parser or lemmatizer. Use en_core_web_sm."
         )
     return nlp
+
+
+def _download(model: str) -> Path:
+    """Into the cache, since spaCy's own downloader needs pip and may wait for ever."""
+    name = f"{model}-{spacy.util.get_minor_version(spacy.about.__version__)}.0"
+
+    def unpack(folder: Path) -> None:
+        log.info("Downloading the spaCy model %s", name)
+        url = f"{spacy.about.__download_url__}/{name}/{name}-py3-none-any.whl"
+        with urllib.request.urlopen(url, timeout=_SECONDS_OF_SILENCE) as response:
+            zipfile.ZipFile(io.BytesIO(response.read())).extractall(folder)
+
+    return converted_once(name, "spaCy", unpack) / model / name
 
 
 def _tokenize(text: str) -> list[_Token]:

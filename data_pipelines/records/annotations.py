@@ -1,26 +1,27 @@
-"""Annotation files to checked records. Needs no images unless boxes are fractions of them."""
+"""Annotation files to checked records."""
 
-import io
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from data_pipelines.common.json_files import json_items
 from data_pipelines.common.limits import text_problem
-from data_pipelines.common.storage import parse_json, parse_json_lines
+from data_pipelines.common.storage import digest
 from data_pipelines.errors import UserError, listing
-from data_pipelines.records.scenes import Box
+from data_pipelines.records.box_formats import ANNOTATION_FORMATS
+from data_pipelines.records.format_check import check_annotation_format
+from data_pipelines.records.scenes import NO_BOX, Box
 from data_pipelines.records.source import Source, image_path
 
 LEVELS = ("easy", "medium", "hard")
 AREAS = ("small", "medium", "large")
-# "auto" is "centre", SK-VG's own format, after a check that the boxes make sense that way.
-BOX_FORMATS = ("auto", "centre", "corner", "centre_fraction", "corner_fraction")
 
 _SPLIT = re.compile(r"train|val|test[ab]?")
-_NO_BOX = (0.0, 0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,37 +30,56 @@ class Record:
     image: str = ""  # its path in the source
     story: str = ""
     query: str = ""
-    box: Box = _NO_BOX
+    box: Box = NO_BOX
     level: str | None = None
     problem: str | None = None  # why the record cannot be used
+    numbers: Box | None = field(default=None, compare=False)  # the box as the file has it
+
+    def with_problem(self, problem: str, **changes: Any) -> "Record":
+        return replace(self, problem="; ".join(filter(None, (self.problem, problem))), **changes)
 
 
 Splits = dict[str, list[Record]]
 
 
 def read_annotations(source: Source, box_format: str, only: str | None = None) -> Splits:
-    """Every record of every split, or of the split `only`. Invalid ones carry their problem."""
-    if box_format not in BOX_FORMATS:
-        raise UserError(f"Unknown box format {box_format!r}. Choose from {', '.join(BOX_FORMATS)}.")
-    entries = {split: found for split, found in _read_entries(source).items() if found}
+    """Every record of every split, or of the split `only`. Invalid ones carry their problem.
+
+    A `box_format` of "auto" is the one that the dataset declares, or else SK-VG's own, after a
+    check that the boxes make sense that way.
+    """
+    entries, declared = _read_entries(source)
+    for name in (box_format, *declared):
+        if name not in ("auto", *ANNOTATION_FORMATS):
+            known = ", ".join(ANNOTATION_FORMATS)
+            raise UserError(f"Unknown box format {reprlib.repr(name)}. Choose from {known}.")
+    if len(named := sorted({box_format, *declared} - {"auto"})) > 1:
+        raise UserError(
+            f"The box_format of {source.name} is given as {' and as '.join(named)}. A dataset has "
+            "one, and if it declares it, needs no --box_format."
+        )
     if not entries:
         raise UserError(f"{source.name} has no records under train, val or test.")
-    if only is not None:
-        if split_name(only) not in entries:
-            raise UserError(f"{source.name} has no {only} split; it has {', '.join(entries)}.")
-        entries = {only: entries[split_name(only)]}
-    corner = box_format.startswith("corner")
+    if only is not None and split_name(only) not in entries:
+        raise UserError(f"{source.name} has no {only} split; it has {', '.join(entries)}.")
     splits = {
-        split: [_record(index, entry, corner) for index, entry in enumerate(found)]
+        split: [_record(index, entry) for index, entry in enumerate(found)]
         for split, found in entries.items()
+        if only is None or split == split_name(only)
     }
-    if box_format.endswith("fraction"):
-        return {split: _in_pixels(records, source) for split, records in splits.items()}
-    if box_format == "centre":
-        return splits
-    for split, records in splits.items():
-        _check_format([r.box for r in records if r.box != _NO_BOX], split, corner)
-    return {split: list(map(_unless_fraction, records)) for split, records in splits.items()}
+    boxes = [(r.image, r.numbers) for records in splits.values() for r in records if r.numbers]
+    check_annotation_format(boxes, source, named[0] if named else None)
+    box_format = named[0] if named else "centre"
+    return {split: _with_boxes(records, box_format, source) for split, records in splits.items()}
+
+
+def digest_of(records: Iterable[Record]) -> str:
+    """Of what the file says, however its boxes are read."""
+    return digest(ascii((r.image, r.story, r.query, r.numbers)).encode() for r in records)
+
+
+def levels_of(records: Iterable[Record]) -> list[str]:
+    return [*LEVELS, *sorted({record.level for record in records if record.level} - set(LEVELS))]
 
 
 def area_of(box: Box) -> str | None:
@@ -82,40 +102,40 @@ def problems_of(splits: Mapping[str, Iterable[Record]]) -> list[str]:
     ]
 
 
-def refuse_problems(problems: Sequence[str]) -> None:
+def refuse_problems(problems: Sequence[str], source: str) -> None:
     if problems:
         advice = "Put them right, or pass --skip_invalid (a skipped test record counts as wrong)."
-        raise UserError(listing(f"Invalid records: {len(problems)}", problems, advice))
+        raise UserError(listing(f"Invalid records: {len(problems)}, in {source}", problems, advice))
 
 
-def _read_entries(source: Source) -> dict[str, list[Any]]:
+def _read_entries(source: Source) -> tuple[dict[str, list[Any]], list[Any]]:
+    """Each split's entries, and every box format that is declared."""
     entries: dict[str, list[Any]] = {}
+    declared = []
     for name in source.annotation_files:
-        for split, found in _entries_in_file(name, source.read(name)):
+        items = list(json_items(source.read(name), f"{source.name}: {name}"))
+        for split, found in _entries_in_file(name, items):
             if split in entries:
                 files = ", ".join(source.annotation_files)
                 raise UserError(f"The {split} split is given twice in {files}. Keep one.")
             entries[split] = found
-    return entries
+        objects = (item for _, item in items if isinstance(item, dict))
+        declared += [o["box_format"] for o in objects if o.get("box_format") is not None]
+    return {split: found for split, found in entries.items() if found}, declared
 
 
-def _entries_in_file(name: str, content: bytes) -> Iterable[tuple[str, list[Any]]]:
-    stem, suffix = name.lower().split(".")
-    if suffix == "jsonl":
-        data = [entry for _, entry in parse_json_lines(content, name)]
-    else:
-        data = parse_json(content, name)
-    if isinstance(data, dict):
-        return _entries_by_key(name, data)
-    if not isinstance(data, list):
-        raise UserError(f"{name} must hold a list of records, or one such list for each split.")
+def _entries_in_file(name: str, items: list[tuple[str, Any]]) -> Iterable[tuple[str, list[Any]]]:
+    stem = name.lower().partition(".")[0]
+    only = items[0][1] if len(items) == 1 else None
+    if isinstance(only, dict) and not {"image_name", "ref_exp", "bbox"} & set(only):
+        return _entries_by_key(name, only)
     if stem != "annotations":
-        return [(split_name(stem), data)]
+        return [(split_name(stem), [entry for _, entry in items])]
     splits: dict[str, list[Any]] = {}
-    for number, entry in enumerate(data, 1):
+    for place, entry in items:
         split = split_name(entry.get("split")) if isinstance(entry, dict) else ""
         if not _SPLIT.fullmatch(split):
-            raise UserError(f'Record {number} of {name} needs a "split": train, val or test.')
+            raise UserError(f'{name}, {place}, needs a "split": train, val or test.')
         splits.setdefault(split, []).append(entry)
     return splits.items()
 
@@ -130,21 +150,20 @@ def _entries_by_key(name: str, data: Mapping[str, Any]) -> Iterator[tuple[str, l
             raise UserError(f'{name} has records under "{key}". Rename it train, val or test.')
 
 
-def _record(index: int, entry: Any, corner: bool) -> Record:
+def _record(index: int, entry: Any) -> Record:
     if not isinstance(entry, dict):
         return Record(index, problem="not a JSON object")
-    readers = {
+    readers: dict[str, Callable[[], Any]] = {
         "image": lambda: image_path(_text(entry, "image_name")),
         "story": lambda: _text(entry, "knowledge", "story"),
         "query": lambda: _text(entry, "ref_exp", "query"),
-        "box": lambda: _box(entry.get("bbox"), corner),
+        "numbers": lambda: _numbers(entry.get("bbox")),
         "level": lambda: _level(entry.get("level")),
     }
-    fields: dict[str, Any] = {}
-    problems = []
-    for field, read in readers.items():
+    fields, problems = {}, []
+    for name, read in readers.items():
         try:
-            fields[field] = read()
+            fields[name] = read()
         except ValueError as problem:
             problems.append(str(problem))
     return Record(index, **fields, problem="; ".join(problems) or None)
@@ -154,91 +173,47 @@ def _text(entry: Mapping[str, Any], key: str, kind: str | None = None) -> str:
     text = "" if entry.get(key) is None else entry[key]
     if not isinstance(text, str):
         raise ValueError(f"{key} is not text")
-    text.encode()  # half of a surrogate pair is no text either
     if kind != "story" and not text.strip():
         raise ValueError(f"{key} is missing or empty")
     if kind and (problem := text_problem(kind, text)):
         raise ValueError(problem)
+    text.encode()  # half of a surrogate pair is no name either
     return text
 
 
-def _box(bbox: Any, corner: bool) -> Box:
+def _numbers(bbox: Any) -> Box:
     try:
         x, y, width, height = (float(bbox[key]) for key in ("x", "y", "width", "height"))
     except (KeyError, TypeError, ValueError, OverflowError):
-        raise ValueError(f"bbox needs the numbers x, y, width and height, not {bbox!r}") from None
-    if not math.isfinite(x + y + width + height):
-        raise ValueError(f"bbox is not finite: {bbox}")
-    if corner:
-        box = (x, y, x + width, y + height)
-    else:
-        box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    if box[2] <= box[0] or box[3] <= box[1]:
-        raise ValueError(f"bbox is empty: {bbox}")
-    return box
+        given = reprlib.repr(bbox)
+        raise ValueError(f"bbox needs the numbers x, y, width and height, not {given}") from None
+    if not abs(x) + abs(y) + abs(width) + abs(height) < 1e9:
+        raise ValueError(f"bbox is not finite, or far beyond any image: {reprlib.repr(bbox)}")
+    return x, y, width, height
 
 
 def _level(value: Any) -> str | None:
-    level = "" if value is None else str(value).strip().lower()
-    if level and level not in LEVELS:
-        raise ValueError(f"level is {value!r}, not easy, medium or hard")
-    return level or None
+    level = "" if value is None else " ".join(str(value).lower().split())
+    return level.encode(errors="replace").decode() or None
 
 
-def share_inside(box: Box, width: float = math.inf, height: float = math.inf) -> float:
-    x1, y1, x2, y2 = box
-    inside = max(0, min(x2, width) - max(x1, 0)) * max(0, min(y2, height) - max(y1, 0))
-    return inside / ((x2 - x1) * (y2 - y1))
+def _with_boxes(records: Sequence[Record], box_format: str, source: Source) -> list[Record]:
+    reading = ANNOTATION_FORMATS[box_format]
+    numbers = np.array([record.numbers or NO_BOX for record in records])
+    sizes = source.sizes([record.image for record in records]) if reading.whole else None
 
+    def with_box(record: Record, box: list[float]) -> Record:
+        x1, y1, x2, y2 = box
+        if not record.numbers:
+            return record
+        if not math.isfinite(x1 + y1 + x2 + y2):
+            cause = source.size_or_problem(record.image)
+            return record.with_problem(f"bbox is a share of an image of unknown size ({cause})")
+        if x2 <= x1 or y2 <= y1:
+            return record.with_problem(f"bbox is empty: {record.numbers}")
+        if not reading.whole and max(box) < 2 and max(x2 - x1, y2 - y1) < 1.1:
+            return record.with_problem("bbox is in fractions, but the others are in pixels")
+        return replace(record, box=(x1, y1, x2, y2))
 
-def _check_format(boxes: Sequence[Box], split: str, corner: bool) -> None:
-    # Corners that are read as centres push boxes over the image's left and top edges.
-    overhanging = sum(
-        x1 + x2 >= -2 and y1 + y2 >= -2 and share_inside((x1, y1, x2, y2)) < 0.8
-        for x1, y1, x2, y2 in boxes
-    )
-    misread = overhanging > max(0.05 * len(boxes), 1 if len(boxes) > 3 else 0)
-    if sum(map(_is_fraction, boxes)) > len(boxes) / 2:
-        remedy = "centre_fraction, or corner_fraction if x and y are the top-left corner"
-        if corner or misread:
-            remedy = "corner_fraction, since x and y are the top-left corner"
-        raise UserError(
-            f"The boxes of {split} only make sense as fractions of the image. "
-            f"Pass --box_format {remedy}."
-        )
-    if misread and not corner:
-        raise UserError(
-            f"{overhanging} of the {len(boxes)} boxes of {split} only make sense if x and y are "
-            "the top-left corner, but in SK-VG's layout they are the centre. Pass --box_format "
-            "corner, or --box_format centre if these boxes really do leave the image."
-        )
-
-
-def _is_fraction(box: Box) -> bool:
-    return box != _NO_BOX and max(box) < 2 and max(box[2] - box[0], box[3] - box[1]) < 1.1
-
-
-def _unless_fraction(record: Record) -> Record:
-    if not _is_fraction(record.box):
-        return record
-    problems = filter(None, (record.problem, "bbox is in fractions, but the others are in pixels"))
-    return replace(record, box=_NO_BOX, problem="; ".join(problems))
-
-
-def _in_pixels(records: Iterable[Record], source: Source) -> list[Record]:
-    from data_pipelines.records.images import upright_size  # noqa: PLC0415 (seldom needed)
-
-    @cache
-    def size_of(image: str) -> tuple[int, int]:
-        return upright_size(io.BytesIO(source.read(image)))
-
-    def scaled(record: Record) -> Record:
-        try:
-            width, height = size_of(record.image)
-        except OSError as error:
-            problem = f"bbox is a fraction of an image whose size is unknown ({error})"
-            return replace(record, box=_NO_BOX, problem=problem)
-        x1, y1, x2, y2 = record.box
-        return replace(record, box=(x1 * width, y1 * height, x2 * width, y2 * height))
-
-    return [replace(r, box=_NO_BOX) if r.problem else scaled(r) for r in records]
+    with np.errstate(invalid="ignore"):
+        return list(map(with_box, records, reading.corners(numbers, sizes).tolist()))

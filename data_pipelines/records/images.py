@@ -1,35 +1,61 @@
 """Pictures in any common form to upright 8-bit RGB."""
 
 import contextlib
+import hashlib
 import io
 import warnings
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
+import pillow_heif
 from PIL import ExifTags, Image, ImageOps
 
 from data_pipelines.common.limits import MOST_PIXELS
 
 _TOO_LARGE = f"over the limit of {MOST_PIXELS // 10**6} megapixels"
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
+_LEAST_REDUCED_SIDE = 4000
+_END_OF_JPEG = b"\xff\xd9"
 
+pillow_heif.register_heif_opener()
 # Pillow starts to warn a little under our own limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def open_image(file: str | IO[bytes]) -> Image.Image:
+class Photo(NamedTuple):
+    image: Image.Image  # a very large one is reduced by a whole factor
+    size: tuple[int, int]  # of the upright original
+
+
+def open_photo(content: bytes, reduce: bool = True) -> Photo:
     """Raises OSError for a file that is unreadable, truncated or too large."""
-    with _opened(file) as image:
-        return upright_rgb(image)
+    if content.startswith(b"\xff\xd8") and content.rfind(_END_OF_JPEG) < content.rfind(b"\xff\xda"):
+        # If only the end marker is missing, what comes in its place changes no pixel.
+        ends = (filler + _END_OF_JPEG for filler in (b"", b"\x5a\xa5" * 32))
+        first, second = (open_photo(content + end, reduce) for end in ends)
+        if first != second:
+            raise OSError("the JPEG is truncated")
+        return first
+    with _opened(io.BytesIO(content)) as image:
+        size = _upright_size(image)
+        if reduce and (factor := max(size) // _LEAST_REDUCED_SIDE) > 1:
+            image.draft(None, (-(-image.width // factor), -(-image.height // factor)))
+        return Photo(upright_rgb(image, reduce), size)
 
 
 def upright_size(file: str | IO[bytes]) -> tuple[int, int]:
-    """The width and height that `open_image` would give, without decoding a JPEG."""
+    """From the file's header."""
     with _opened(file) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-        # Pillow reports a TIFF's size as already turned.
-        return (image.height, image.width) if turned and image.format != "TIFF" else image.size
+        return _upright_size(image)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    if image.width * image.height > MOST_PIXELS:
+        raise OSError(_TOO_LARGE)
+    turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+    # Pillow reports a TIFF's size as already turned.
+    return (image.height, image.width) if turned and image.format != "TIFF" else image.size
 
 
 @contextlib.contextmanager
@@ -38,23 +64,67 @@ def _opened(file: str | IO[bytes]) -> Iterator[Image.Image]:
         with Image.open(file) as image:
             yield image
     except Image.UnidentifiedImageError:
-        raise OSError("not an image in a known format") from None
+        raise OSError("damaged, or not an image in a format such as JPEG, PNG or HEIC") from None
     except Image.DecompressionBombError:
         raise OSError(_TOO_LARGE) from None
-    except (SyntaxError, ValueError) as error:  # how Pillow reports some damaged files
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # each decoder reports damage in its own way
         raise OSError(f"damaged ({error})") from None
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image, reduce: bool = False) -> Image.Image:
     """The picture as a viewer shows it."""
-    if image.width * image.height > MOST_PIXELS:
-        raise OSError(_TOO_LARGE)
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip instead of scaling
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    if not 0 < image.width * image.height <= MOST_PIXELS:
+        raise OSError(_TOO_LARGE if all(image.size) else "it has no pixels")
+    # Of 16-bit colour, Pillow keeps the upper byte alone.
+    cut_to_8_bits = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    image.load()
+    info = image.info | {"exif": image.getexif().tobytes()} if image.getexif() else image.info
+    if image.mode[0] in "IF":
+        image = _to_8_bits(image)
+    elif cut_to_8_bits and image.mode.startswith("RGB"):
+        _check_not_black(max(high for _, high in image.getextrema()[:3]), 255, "16-bit colour")  # type: ignore[misc]
+    if image.mode not in ("RGB", "L", "RGBA") or "transparency" in image.info:
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if image.mode == "RGBA":
+        image, layer = Image.new("RGB", image.size, "white"), image
+        image.paste(layer, mask=layer)
+    if reduce and (factor := max(image.size) // _LEAST_REDUCED_SIDE) > 1:
+        image = image.reduce(factor)
+    image = image.convert("RGB")
+    image.info = {key: value for key, value in info.items() if key != "transparency"}
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """White is 1, or the top of the least depth that holds the values. `convert` would clip."""
+    values = np.asarray(image)
+    low, high, kind = float(values.min()), float(values.max()), f"{values.dtype.name} grey"
+    whites = [1] * (image.mode == "F") + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    white = next((white for white in whites if -0.05 * white <= low <= high <= 1.05 * white), None)
+    if white is None:
+        raise OSError(f"{kind} from {low:g} to {high:g} has no known white; save it in 8 bits")
+    if image.mode != "F" and high > 255 and not (values % 257).any():  # widened from 8 bits
+        white = 65535
+    else:
+        _check_not_black(high, white, kind)
+    scaled = np.multiply(values, 255 / white, dtype=np.float32)
+    return Image.fromarray(scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8))
+
+
+def _check_not_black(high: float, white: int, kind: str) -> None:
+    if high < white / 4:
+        raise OSError(f"{kind} is too dark to tell which value is white; save it in 8 bits")
+
+
+def pixel_digest(image: Image.Image) -> str:
+    """Equal for equal pixels, whatever the files' names, formats and metadata."""
+    digest = hashlib.sha256(repr(image.size).encode())
+    for top in range(0, image.height, 512):
+        digest.update(image.crop((0, top, image.width, min(top + 512, image.height))).tobytes())
+    return digest.hexdigest()[:20]
 
 
 def stored_jpeg(image: Image.Image, longest_side: int) -> bytes:

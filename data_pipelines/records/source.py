@@ -1,18 +1,24 @@
 """A dataset's files as the user keeps them: in a folder or a zip, with or without a top folder."""
 
+import contextlib
 import posixpath
 import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import IO
 
 import fsspec
+import numpy as np
+from jaxtyping import Float
 
-from data_pipelines.common.storage import absolute
+from data_pipelines.common.limits import read_limited
+from data_pipelines.common.outputs import ANNOTATION_FILES
+from data_pipelines.common.storage import absolute, file_stamp
 from data_pipelines.errors import UserError
 
-_ANNOTATIONS = re.compile(r"(annotations|train|val|valid|validation|test[ab]?)\.jsonl?", re.I)
+_ANNOTATIONS = re.compile(ANNOTATION_FILES, re.I)
 
 
 class Source:
@@ -31,10 +37,22 @@ class Source:
         if len(roots) > 1:
             raise UserError(f"{name} holds several datasets ({', '.join(roots)}). Choose one.")
         self._root = roots[0]
+        self._sizes: dict[str, tuple[int, int] | str] = {}
+        # The folder that holds the annotations, or the zip
+        self.location = absolute(name) / (self._root if isinstance(files, _Folder) else "")
         self.annotation_files = sorted(map(posixpath.basename, found))
 
     def read(self, path: str) -> bytes:
-        return self._files.read(self._locate(path))
+        with self.open(path) as file:
+            return read_limited(file, path, self._files.size(self._locate(path)))
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[IO[bytes]]:
+        try:
+            with self._files.open(self._locate(path)) as file:
+                yield file
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise OSError(f"{path} cannot be unpacked ({error})") from None
 
     def stamp(self, path: str) -> str:
         """Changes when the file does, and is cheap to get."""
@@ -43,14 +61,32 @@ class Source:
         except OSError:
             return "missing"
 
+    def sizes(self, images: Sequence[str]) -> Float[np.ndarray, "images 2"]:
+        """Upright widths and heights; infinite where the image is missing or unreadable."""
+        found = (self.size_or_problem(image) for image in images)
+        return (
+            np.reshape([(np.inf,) * 2 if isinstance(s, str) else s for s in found], (-1, 2)) * 1.0
+        )
+
+    def size_or_problem(self, image: str) -> tuple[int, int] | str:
+        if image not in self._sizes:
+            try:
+                with self.open(image) as file:
+                    from data_pipelines.records.images import upright_size  # noqa: PLC0415 (slow)
+
+                    self._sizes[image] = upright_size(file)
+            except OSError as error:
+                self._sizes[image] = str(error)
+        return self._sizes[image]
+
     def _locate(self, path: str) -> str:
         path = posixpath.join(self._root, path)
-        if found := next(filter(self._files.exists, _spellings(path)), None):
+        if found := next(filter(self._files.exists, spellings(path)), None):
             return found
         raise FileNotFoundError(f"{path} is missing")
 
 
-def _spellings(path: str) -> Iterator[str]:
+def spellings(path: str) -> Iterator[str]:
     """The names under which another system may have saved the file."""
     stem, extension = posixpath.splitext(path)
     for name in (path, stem + extension.upper(), stem + extension.lower()):
@@ -71,35 +107,41 @@ class _Folder:
     def exists(self, path: str) -> bool:
         return self._files.isfile(f"{self._folder}/{path}")
 
-    def read(self, path: str) -> bytes:
-        return self._files.cat_file(f"{self._folder}/{path}")
+    def open(self, path: str) -> IO[bytes]:
+        return self._files.open(f"{self._folder}/{path}")
+
+    def size(self, path: str) -> int:
+        return self._files.size(f"{self._folder}/{path}")
 
     def stamp(self, path: str) -> str:
-        info = self._files.info(f"{self._folder}/{path}")
-        return f"{info['size']} {info.get('mtime')}"
+        return _stamp(self._files, f"{self._folder}/{path}")
 
 
 class _Zip:
     """Read in place: no entry is ever written to disk under its own name."""
 
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
+    def __init__(self, files: fsspec.AbstractFileSystem, path: str) -> None:
+        self._archive, self._stamp = zipfile.ZipFile(files.open(path)), _stamp(files, path)
         self.paths = {
             posixpath.normpath(entry.filename.replace("\\", "/")): entry
-            for entry in archive.infolist()
+            for entry in self._archive.infolist()
         }
 
     def exists(self, path: str) -> bool:
         return path in self.paths
 
-    def read(self, path: str) -> bytes:
-        try:
-            return self._archive.read(self.paths[path])
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise OSError(f"{path} cannot be unpacked ({error})") from None
+    def open(self, path: str) -> IO[bytes]:
+        return self._archive.open(self.paths[path])
+
+    def size(self, path: str) -> int:
+        return self.paths[path].file_size
 
     def stamp(self, path: str) -> str:
-        return str(self.paths[path].CRC)
+        return self._stamp
+
+
+def _stamp(files: fsspec.AbstractFileSystem, path: str) -> str:
+    return file_stamp(path) if "file" in files.protocol else files.ukey(path)
 
 
 def open_source(name: str) -> Source:
@@ -109,7 +151,7 @@ def open_source(name: str) -> Source:
     if not files.exists(path):
         raise UserError(f"{name} does not exist. --data takes a folder or zip in SK-VG's layout.")
     try:
-        return Source(name, _Zip(zipfile.ZipFile(files.open(path))))
+        return Source(name, _Zip(files, path))
     except zipfile.BadZipFile:
         raise UserError(
             f"{name} is neither a folder nor a complete zip file. --data takes the folder or zip "

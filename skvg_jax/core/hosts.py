@@ -5,9 +5,9 @@ import contextlib
 import itertools
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 
+from data_pipelines.common.command import error_message
 from data_pipelines.errors import UserError
 
 _HEARTBEAT_SECONDS = 60
@@ -43,8 +43,7 @@ def hosts(arguments: argparse.Namespace) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        known = isinstance(error, UserError | OSError)
-        print(f"error: {error}" if known else traceback.format_exc(), file=sys.stderr, flush=True)
+        print(error_message(error), file=sys.stderr, flush=True)
         os._exit(1)  # an orderly exit would wait for hosts that may be gone, or waiting for us
 
 

@@ -3,13 +3,27 @@
 Optimizer patterns, checkpoints and converted weights all use these names.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import jax
 from flax import nnx
 
 Parameters = dict[str, Any]
 M = TypeVar("M", bound=nnx.Module)
+
+
+class InitRngs(nnx.Rngs):
+    """Counts its draws in Python. Under a trace, Flax's own counter takes quadratic time."""
+
+    def __init__(self, seed: jax.Array | int) -> None:
+        key, default = jax.random.split(jax.random.key(seed))
+        self._keys = (jax.random.fold_in(key, draw) for draw in itertools.count())
+        super().__init__(default)
+
+    def params(self) -> jax.Array:
+        return next(self._keys)
 
 
 def parameters_of(model: nnx.Module) -> Parameters:

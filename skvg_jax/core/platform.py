@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from data_pipelines.common.storage import cache_folder
+from data_pipelines.common.storage import cache_errors_explained, cache_folder
 
 # `with target_platform("tpu"):` traces for devices that are not the default ones.
 target_platform = jax.make_user_context(None)
@@ -26,5 +26,7 @@ def cache_compilations() -> None:
         if jax.default_backend() == "cpu":
             jax.config.update("jax_enable_compilation_cache", False)
     elif not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        with cache_errors_explained(folder := cache_folder() / "compiled"):
+            folder.mkdir(parents=True, exist_ok=True)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -6,14 +6,16 @@ import logging
 
 from ml_collections import ConfigDict
 
+from data_pipelines.common.progress import progress
 from data_pipelines.common.storage import replace_text
-from data_pipelines.dataset.cache import prepare
+from data_pipelines.dataset.cache import prepare, source_of
 from data_pipelines.dataset.splits import PreparedDataset
 from data_pipelines.errors import UserError
 from skvg_jax.core.hosts import first_host_first, is_first_host, wait_for_hosts
 from skvg_jax.core.platform import cache_compilations
 from skvg_jax.core.settings import trains
 from skvg_jax.inference.checkpoints import read_progress
+from skvg_jax.inference.collecting import collect_answers
 from skvg_jax.inference.loading import load_method, text_encoder
 from skvg_jax.inference.runs import Run
 from skvg_jax.scoring.criteria import Row, label_of, score_rows
@@ -27,17 +29,17 @@ def run_experiment(config: ConfigDict, run: Run) -> list[Row]:
     """Does whatever the run folder still lacks, and returns its rows of the table."""
     if trains(config) and config.label.training == "ZS":
         raise UserError("This config is zero-shot, so it takes no epochs or total_steps.")
+    run.check_is_ours()
     cache_compilations()
     config = copy.deepcopy(config)
-    with run.lock() if is_first_host() else contextlib.nullcontext():
+    with progress(str(run.folder)), run.lock() if is_first_host() else contextlib.nullcontext():
         steps_done = read_progress(run).step
         # A folder with nothing to lose may be reused, say after a mistyped setting.
         resumes = steps_done or run.predictions_file.exists()
         if resumes:
+            run.keep_behaviour(config)
             run.check_continues(config)
             config.data.source = config.data.source or run.config().data.source
-        elif run.config_file.exists():
-            run.config()  # refuses to overwrite a config.json that is not a run's
         with first_host_first("prepared"):
             data = prepare(config.data)
         if resumes:
@@ -46,8 +48,10 @@ def run_experiment(config: ConfigDict, run: Run) -> list[Row]:
 
         trainer = None
         if trains(config):
-            encoder = text_encoder(config, run if resumes else None, data.split("train").scenes)
-            trainer = Trainer(config, data, encoder)
+            [train] = data.for_fitting(["train"], config.data.keep_leaked)
+            encoder = text_encoder(config, run if resumes else None, train.scenes)
+            held_out = [split for name, split in data.splits.items() if name != "train"]
+            trainer = Trainer(config, train, held_out, encoder)
             config.total_steps = trainer.total_steps
             if steps_done > config.total_steps:
                 raise UserError(
@@ -74,12 +78,14 @@ def _test(
     finished = run.predictions_file.exists()
     wait_for_hosts("trained")
     if finished:
-        answers = read_predictions(run.predictions_file, split.records)
+        answers = read_predictions(
+            run.predictions_file, name, split.records, source_of(config.data).sizes, "xyxy"
+        )
     else:
         method = trainer.best_method(run) if trainer else load_method(config)
-        answers = dict(method.answer_split(split))
+        answers = collect_answers(method, split)
         if is_first_host():
-            write_predictions(run.predictions_file, answers)
+            write_predictions(run.predictions_file, answers, name, split.records)
     return score_rows(split.records, answers, *label_of(config))
 
 

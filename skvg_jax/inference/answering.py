@@ -9,7 +9,6 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from PIL.Image import Image
-from tqdm import tqdm
 
 from data_pipelines.batching.augment import PlacedScene, plain_view
 from data_pipelines.batching.batch import Batch, Shape
@@ -18,10 +17,10 @@ from data_pipelines.batching.loader import Loader, collate
 from data_pipelines.batching.overlong import within_limits
 from data_pipelines.batching.sampling import padded_lengths
 from data_pipelines.batching.tokenization import FIRST_MENTION, HEAD_ENTITY, TextEncoder
+from data_pipelines.common.progress import track
 from data_pipelines.dataset.splits import PreparedSplit
 from data_pipelines.records.scenes import Query, Scene, Story
 from skvg_jax.core import sharding
-from skvg_jax.core.hosts import is_first_host
 from skvg_jax.core.parameters import Parameters, with_parameters
 from skvg_jax.core.platform import compute_dtype
 from skvg_jax.method import Answer, Clue, Method
@@ -62,6 +61,8 @@ def compile_stages(network: Network, mesh: Mesh) -> tuple[Any, Any]:
 
 
 class NetworkMethod(Method):
+    box_format = "xyxy"
+
     def __init__(
         self, network: Network, config: ConfigDict, encoder: TextEncoder, mesh: Mesh
     ) -> None:
@@ -93,18 +94,18 @@ class NetworkMethod(Method):
             answers += [a for _, a in self._answers(results, [Scene("", encoded.size, (part,))])]
         return answers
 
+    def length_problem(self, story: str, query: str) -> str | None:
+        return self._encoder.length_problem(story, query)
+
     def answer_split(self, split: PreparedSplit) -> Iterator[tuple[int, Answer]]:
         loader = self._loader(split)
         if not loader:
             return
         steps = range(loader.sampler.steps_per_epoch)
         images = -(-loader.sampler.images // self._mesh.size) * self._mesh.size
-        quiet = None if is_first_host() else True
         running: list[tuple[Any, list[Scene]]] = []
         with loader.batches(steps, sharding.host_share(images)) as batches:
-            for step, share in enumerate(
-                tqdm(batches, split.name, len(steps), False, disable=quiet)
-            ):
+            for step, share in enumerate(track(batches, f"Answering {split.name}", len(steps))):
                 batch = sharding.assemble(share, self._mesh)
                 features = self._encode_image(self._parameters, batch.images, batch.frames)
                 scenes = [row.scene for row in loader.sampler.batch(step)[1]]
@@ -117,8 +118,9 @@ class NetworkMethod(Method):
         """None if every record is skipped."""
         if id(split) not in self._loaders:
             data, batch_size = self._data, self._batch_size * self._mesh.size
-            [valid] = within_limits({split.name: split}, self._encoder, data.skip_invalid).values()
-            loader = Loader(valid, self._encoder, data, batch_size) if valid.scenes else None
+            [valid] = within_limits([split], self._encoder, data.skip_invalid)
+            asked = any(scene.stories for scene in valid.scenes)
+            loader = Loader(valid, self._encoder, data, batch_size) if asked else None
             self._loaders[id(split)] = split, loader  # holding the split keeps its id its own
         return self._loaders[id(split)][1]
 

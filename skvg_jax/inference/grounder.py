@@ -1,28 +1,39 @@
 """Grounding on one photo at a time, from Python."""
 
 import hashlib
-import io
 import os
+import reprlib
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 from PIL import Image
 
 from data_pipelines.batching.tokenization import check_texts
+from data_pipelines.common.storage import read_file
 from data_pipelines.dataset.links import texts_of, with_analysis
-from data_pipelines.errors import UserError
-from data_pipelines.records.images import decode_jpeg, open_image, stored_jpeg, upright_rgb
+from data_pipelines.errors import UserError, blamed_on
+from data_pipelines.records.annotations import Record
+from data_pipelines.records.images import (
+    Photo,
+    decode_jpeg,
+    open_photo,
+    pixel_digest,
+    stored_jpeg,
+    upright_rgb,
+)
 from data_pipelines.records.scenes import Box, Query, Story
 from skvg_jax.config import load_config
-from skvg_jax.core.settings import apply_overrides
+from skvg_jax.core.settings import apply_overrides, refuse_idle
+from skvg_jax.inference.collecting import FAULTY, REMEDY, checked
 from skvg_jax.inference.loading import load_method
 from skvg_jax.inference.runs import Run
 from skvg_jax.method import Answer, Clue
+from skvg_jax.scoring.checks import in_pixels
 
-Photo = str | os.PathLike[str] | Image.Image | np.ndarray
+PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
 _PHOTOS_KEPT = 4
 
@@ -39,6 +50,8 @@ class Grounding:
 class Grounder:
     """Cast by default, or a trained run. It keeps the features of the last few photos.
 
+    Threads may share one; their calls take turns.
+
     >>> Grounder()("party.jpg", "The man in the hat is Tom, Brandon's servant.", "the servant").box
     """
 
@@ -50,12 +63,18 @@ class Grounder:
         overrides: Sequence[str] = (),
     ) -> None:
         """`config` is FILE[:VARIANT] or a shipped name; `overrides` are `--config.NAME=VALUE`."""
+        for name, value in (("config", config), ("workdir", workdir)):
+            if not isinstance(value, str | os.PathLike | None):
+                raise UserError(f"`{name}` is a name or a path, not {type(value).__name__}.")
         if config and workdir:
             raise UserError("Give a config or a workdir, not both.")
-        run = Run(os.fspath(workdir)) if workdir else None
-        self.config = run.config() if run else load_config(config or "cast")
+        _check_is_texts("overrides", overrides)
+        run = None if workdir is None else Run(os.fspath(workdir))
+        self.config = run.config() if run else load_config(os.fspath(config or "cast"))
         apply_overrides(self.config, overrides)
+        refuse_idle(overrides, [(self.config, "predict")])
         self._method = load_method(self.config, run, one_device=True)
+        self._lock = threading.Lock()  # the methods and the parser keep caches too
         self._features: dict[Any, Any] = {}
         self._analyser = None
         if self.config.data.text == "qks":
@@ -66,53 +85,81 @@ class Grounder:
             self._analyser = Analyser(coref, self.config.data.spacy_model)
 
     @overload
-    def __call__(self, photo: Photo, story: str, query: str) -> Grounding: ...
+    def __call__(self, photo: PhotoLike, story: str, query: str) -> Grounding: ...
     @overload
-    def __call__(self, photo: Photo, story: str, query: list[str]) -> list[Grounding]: ...
-    def __call__(self, photo: Photo, story: str, query: str | list[str]) -> Any:
+    def __call__(self, photo: PhotoLike, story: str, query: list[str]) -> list[Grounding]: ...
+    def __call__(self, photo: PhotoLike, story: str, query: str | list[str]) -> Any:
         """An array is height x width, with or without a last axis of RGB or RGBA, in uint8."""
         if isinstance(query, str):
             return self(photo, story, [query])[0]
-        check_texts(story, query)
-        features = self._encode_image(photo)
-        told = Story(story, tuple(map(Query, query)))
-        if self._analyser:
-            told = with_analysis(told, next(self._analyser.analyse([texts_of(told)])))
-        return list(map(_best, query, self._method.answer(features, told)))
-
-    def _encode_image(self, photo: Photo) -> Any:
+        self.check(story, query)
         key, decode = _identify(photo)
+        with self._lock:
+            size, features = self._encode_image(key, decode)
+            told = Story(story, tuple(map(Query, query)))
+            if self._analyser:
+                told = with_analysis(told, next(self._analyser.analyse([texts_of(told)])))
+            with blamed_on(f"The method failed on {list(query)}"):
+                answers = list(zip(query, self._method.answer(features, told), strict=True))
+        return [_best(text, self._in_pixels(answer, text, size)) for text, answer in answers]
+
+    def check(self, story: str, queries: Sequence[str]) -> None:
+        """Refuses the texts that a call would refuse, at once."""
+        if not isinstance(story, str):
+            raise UserError(f'`story` is a text, or "" for none, not {type(story).__name__}.')
+        _check_is_texts("query", queries)
+        check_texts(story, queries)
+        for query in queries:
+            if problem := self._method.length_problem(story, query):
+                raise UserError(f"{problem}, in this method's own tokens.")
+
+    def _encode_image(self, key: Any, decode: Callable[[], Photo]) -> tuple[tuple[int, int], Any]:
         if key not in self._features:
-            if len(self._features) == _PHOTOS_KEPT:
-                del self._features[next(iter(self._features))]
-            try:
-                image = decode()
-            except OSError as error:
-                name = photo if isinstance(photo, str | os.PathLike) else "The image"
-                raise UserError(f"{name}: {error}") from None
+            image, size = decode()
             # The same round trip as in a prepared dataset, for the same boxes as `evaluate`.
             stored = decode_jpeg(stored_jpeg(image, self.config.data.stored_side))
-            self._features[key] = self._method.see(stored, image.size)
+            if len(self._features) == _PHOTOS_KEPT:
+                del self._features[next(iter(self._features))]
+            with blamed_on("The method failed on the photo"):
+                self._features[key] = size, self._method.see(stored, size)
         return self._features[key]
 
+    def _in_pixels(self, answer: Answer, query: str, size: tuple[int, int]) -> Answer:
+        place, box_format = repr(query), self._method.box_format
+        # With no true box to judge by, only what is plainly no pixel corners is refused.
+        unscored = [Record(0, box=(0, 0, *size), problem=None if box_format else "unscored")]
+        answers, sizes = {0: checked(answer, place)}, np.array([size], float)
+        return in_pixels(
+            answers, unscored, lambda _: sizes, box_format, FAULTY, lambda _: place, REMEDY
+        )[0]
 
-def _identify(photo: Photo) -> tuple[Any, Callable[[], Image.Image]]:
+
+def _check_is_texts(name: str, texts: Any) -> None:
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise UserError(f"`{name}` takes a list of texts, not {reprlib.repr(texts)}.")
+
+
+def _identify(photo: PhotoLike) -> tuple[Any, Callable[[], Photo]]:
     """A key that follows the photo's content, and a function that decodes the photo."""
     if isinstance(photo, str | os.PathLike):
-        content = Path(photo).expanduser().read_bytes()
-        return hashlib.sha256(content).digest(), lambda: open_image(io.BytesIO(content))
-    if not isinstance(photo, Image.Image):
-        pixels = np.asarray(photo)
-        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
-            raise UserError(
-                f"An image array is uint8 [height, width, 3], not {pixels.dtype} {pixels.shape}."
-            )
-        photo = Image.fromarray(pixels)
-    try:
+        with blamed_on(str(photo)):
+            content = read_file(photo)
+        return hashlib.sha256(content).digest(), blamed_on(str(photo))(lambda: open_photo(content))
+    with blamed_on("The photo"):
+        if not isinstance(photo, Image.Image):
+            pixels = np.asarray(photo)
+            if (
+                pixels.dtype != np.uint8
+                or pixels.ndim < 2
+                or pixels.shape[2:] not in ((), (3,), (4,))
+            ):
+                raise UserError(
+                    "It is a path, a Pillow image or a uint8 array [height, width, 3], not "
+                    f"{type(photo).__name__} of {pixels.dtype} {pixels.shape}."
+                )
+            photo = Image.fromarray(pixels)
         image = upright_rgb(photo)
-    except OSError as error:
-        raise UserError(f"The image: {error}") from None
-    return (image.size, hashlib.sha256(image.tobytes()).digest()), lambda: image
+    return pixel_digest(image), lambda: Photo(image, image.size)
 
 
 def _best(query: str, answer: Answer) -> Grounding:

@@ -1,12 +1,13 @@
 """Answers and the named cast, drawn on their photo."""
 
-import os
 from collections.abc import Sequence
 from itertools import cycle
+from pathlib import Path
 
-from PIL.Image import Image
+from PIL.Image import registered_extensions
 
-from data_pipelines.records.images import open_image
+from data_pipelines.common.storage import read_file, replacing
+from data_pipelines.records.images import open_photo
 from data_pipelines.viz.drawing import draw_boxes
 from skvg_jax.inference.grounder import Grounding
 
@@ -14,7 +15,8 @@ _CAST_COLOUR = "#606060"
 _ANSWER_COLOURS = ("#d81b60", "#1e70d5", "#00897b", "#e06000", "#8e24aa")
 
 
-def illustrate(photo: str, groundings: Sequence[Grounding]) -> Image:
+def save_illustration(photo: str, groundings: Sequence[Grounding], out: Path) -> None:
+    """In the format that the name says, or else as a PNG."""
     cast = {name: box for grounding in groundings for name, box in grounding.cast.items()}
     names = {box: f"{name}: " for name, box in cast.items()}
     answers = [
@@ -24,4 +26,11 @@ def illustrate(photo: str, groundings: Sequence[Grounding]) -> Image:
     ]
     answered = {box for box, _, _ in answers}
     others = [(box, name, _CAST_COLOUR) for name, box in cast.items() if box not in answered]
-    return draw_boxes(open_image(os.path.expanduser(photo)), others + answers)
+    image, size = open_photo(read_file(photo))
+    scale = image.width / size[0]
+    boxes = [
+        ((x1 * scale, y1 * scale, x2 * scale, y2 * scale), label, colour)
+        for (x1, y1, x2, y2), label, colour in others + answers
+    ]
+    with replacing(out, "wb") as file:
+        draw_boxes(image, boxes).save(file, registered_extensions().get(out.suffix.lower(), "PNG"))

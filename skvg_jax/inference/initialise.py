@@ -4,7 +4,8 @@ import jax
 from flax import nnx
 from ml_collections import ConfigDict
 
-from skvg_jax.core.parameters import Parameters, parameters_of
+from data_pipelines.errors import UserError
+from skvg_jax.core.parameters import InitRngs, Parameters, parameters_of
 from skvg_jax.core.platform import on_cpu
 from skvg_jax.core.sharding import place, shardings_of
 from skvg_jax.inference.checkpoints import best_parameters
@@ -15,7 +16,9 @@ from skvg_jax.models.network import Network
 
 def abstract_network(config: ConfigDict) -> Network:
     """Holds shapes only; `with_parameters` makes it usable."""
-    return nnx.eval_shape(lambda: method_module(config.method).build(config, nnx.Rngs(0)))
+    if not hasattr(module := method_module(config.method), "build"):
+        raise UserError(f"The method {config.method} has no `build`, so it cannot be trained.")
+    return nnx.eval_shape(lambda: module.build(config, InitRngs(0)))
 
 
 def initial_parameters(config: ConfigDict, shapes: Parameters) -> Parameters:
@@ -29,7 +32,7 @@ def initial_parameters(config: ConfigDict, shapes: Parameters) -> Parameters:
         return placed
 
     def draw(seed: jax.Array) -> Parameters:
-        drawn = parameters_of(module.build(config, nnx.Rngs(jax.random.key(seed))))
+        drawn = parameters_of(module.build(config, InitRngs(seed)))
         return {name: drawn[name] for name in rest}
 
     # It runs once, and optimising hundreds of random generators takes far longer than they do.

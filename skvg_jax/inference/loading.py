@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 from tokenizers import Tokenizer
 
 from data_pipelines.batching.tokenization import TextEncoder, load_tokenizer
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, blamed_on
 from data_pipelines.records.scenes import Scene
 from skvg_jax.core import sharding
 from skvg_jax.core.parameters import parameters_of
@@ -39,7 +39,8 @@ def load_method(config: ConfigDict, run: Run | None = None, one_device: bool = F
     cache_compilations()
     module = method_module(config.method)
     if hasattr(module, "load"):
-        return module.load(config)
+        with blamed_on(f"The method {config.method} cannot be loaded"):
+            return module.load(config)
     if trains(config) and run is None:
         raise UserError("This config needs training. Train it, then pass its folder as --workdir.")
 

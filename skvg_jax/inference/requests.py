@@ -1,11 +1,19 @@
 """A file of requests for `predict`: JSON Lines of `{"image", "story", "query"}`."""
 
+import difflib
+import functools
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from data_pipelines.batching.tokenization import check_texts
-from data_pipelines.common.storage import parse_json_lines
-from data_pipelines.errors import UserError, listing
+from data_pipelines.common.json_files import json_items
+from data_pipelines.common.progress import track
+from data_pipelines.common.storage import read_file
+from data_pipelines.errors import UserError, blamed_on, listing
+from data_pipelines.records.images import open_photo
+from data_pipelines.records.source import spellings
 
 
 class Request(NamedTuple):
@@ -13,30 +21,67 @@ class Request(NamedTuple):
     story: str
     queries: list[str]
 
-    def check(self) -> None:
-        if not Path(self.image).expanduser().is_file():
-            raise UserError(f"There is no image {self.image}.")
-        check_texts(self.story, self.queries)
+
+def read_requests(path: Path) -> dict[str, Request]:
+    """By their place in the file. Image paths are relative to it. Every fault is reported."""
+    check_image = functools.cache(_check_image)
+
+    def request(line: Any) -> Request:
+        found = _request(line, path.parent)
+        check_texts(found.story, found.queries)
+        check_image(found.image)
+        return found
+
+    lines = list(json_items(read_file(path), path))
+    if not lines:
+        raise UserError(f"{path} has no requests.")
+    return check_each(path, track(lines, "Checking requests", len(lines)), request)
 
 
-def read_requests(path: Path) -> list[Request]:
-    """Image paths are relative to the file. Every faulty line is reported before any work."""
-    requests, problems = [], []
-    for number, line in parse_json_lines(path.read_bytes(), str(path)):
+def one_request(image: str, story: str, queries: list[str]) -> Request:
+    check_texts(story, queries)
+    _check_image(image := _found(image))
+    return Request(image, story, queries)
+
+
+def check_each(path: Path, items: Iterable[tuple[str, Any]], check: Callable[[Any], Any]) -> dict:
+    results, problems = {}, []
+    for place, item in items:
         try:
-            requests.append(_request(line, path.parent))
-            requests[-1].check()
+            results[place] = check(item)
         except UserError as problem:
-            problems.append(f"line {number}: {problem}")
+            problems.append(f"{place}: {problem}")
     if problems:
         raise UserError(listing(f"{path} has faulty requests:", problems))
-    return requests
+    return results
 
 
 def _request(line: Any, folder: Path) -> Request:
     fields = line if isinstance(line, dict) else {}
     image, story, query = fields.get("image"), fields.get("story"), fields.get("query")
     queries = query if isinstance(query, list) and query else [query]
-    if not all(isinstance(text, str) for text in (image, story, *queries)):
-        raise UserError('It needs the texts "image", "story" and "query" (one, or a list).')
-    return Request(str(folder / Path(str(image)).expanduser()), str(story), list(map(str, queries)))
+    if not all(isinstance(text, str) for text in (image, "" if story is None else story, *queries)):
+        raise UserError(
+            'It needs the texts "image" and "query" (one, or a list); "story" is optional.'
+        )
+    for key in fields if story is None else ():  # or the story would be dropped without a word
+        if key != "story" and difflib.get_close_matches(
+            key.lower(), ("story", "stories", "knowledge"), 1, 0.75
+        ):
+            raise UserError(f'Rename {key!r} to "story".')
+    return Request(_found(str(image), folder), story or "", list(map(str, queries)))
+
+
+def _found(image: str, folder: Path = Path()) -> str:
+    """The name as it is spelt on this disk."""
+    with blamed_on(f"There is no image {image!r}"):
+        for name in (image, image.strip().replace("\\", "/")):
+            for spelling in spellings(name):
+                if os.path.isfile(path := folder / os.path.expanduser(spelling)):
+                    return str(path)
+    raise UserError(f"There is no image {folder / image}.")
+
+
+def _check_image(image: str) -> None:
+    with blamed_on(image):
+        open_photo(read_file(image))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,20 +10,27 @@ from typing import Any
 from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
 
-from data_pipelines.common.storage import absolute, is_local, parse_json, replace_text
+from data_pipelines.common.json_files import json_items, json_object
+from data_pipelines.common.outputs import check_outputs
+from data_pipelines.common.storage import absolute, is_local, read_file, replace_text
 from data_pipelines.errors import UserError, listing
-from skvg_jax.core.settings import flatten, tuples
+from skvg_jax.config import base_config
+from skvg_jax.core.settings import settings_of, tuples
 
 FORMAT_VERSION = 2
 
 # Settings that older runs lack, each with the value that keeps such a run's behaviour.
-_ADDED_SETTINGS = {"optimizer.factory": ""}
+_ADDED_SETTINGS = {"optimizer.factory": "", "data.keep_leaked": True}
+
+_LEFT_BY_A_KILL = re.compile(r"\.lock|\.\d+-config\.json\.partial")
 
 # These change how long a run lasts or how it is executed, not what it learns from.
 _MAY_CHANGE = re.compile(
     r"total_steps|epochs|\w+_every|eval_batch_size|fsdp|microbatches|remat|label\..*"
     r"|model\.queries_at_once|data\.(source|cache|skip_invalid|box_format)"
 )
+
+_log = logging.getLogger(__name__)
 
 
 class Run:
@@ -41,15 +49,36 @@ class Run:
         stored = {"version": FORMAT_VERSION, "data_digest": data_digest, "config": config.to_dict()}
         replace_text(self.config_file, [json.dumps(stored, indent=1)])
 
+    def data_digest(self) -> str:
+        return self._stored()["data_digest"]
+
+    def check_is_ours(self) -> None:
+        """Refuses a folder that is neither empty nor a run."""
+        check_outputs({"--workdir": self.folder}, folders=True)
+        if self.config_file.exists():
+            self._stored()
+            return
+        held = list(self.folder.iterdir()) if self.folder.is_dir() else [self.folder]
+        if any(path.exists() and not _LEFT_BY_A_KILL.fullmatch(path.name) for path in held):
+            raise UserError(f"{self.folder} is neither empty nor a run. Choose another --workdir.")
+
+    def keep_behaviour(self, config: ConfigDict) -> None:
+        """Lets a run that predates a setting resume under a config that has its new default."""
+        stored, given, defaults = map(settings_of, (self.config(), config, base_config()))
+        for name, value in _ADDED_SETTINGS.items():
+            if stored[name] == value != given[name] == defaults[name]:
+                _log.info("Keeping %s=%s, with which this run began.", name, value)
+                config.update_from_flattened_dict({name: value})
+
     def check_continues(self, config: ConfigDict, data_digest: str | None = None) -> None:
         """Refuses to resume as a different experiment."""
-        old, new = dict(flatten(self.config().to_dict())), dict(flatten(tuples(config.to_dict())))
+        old, new = settings_of(self.config()), settings_of(config)
         differences = [
             f"{name} was {old.get(name)!r} and is now {new.get(name)!r}"
             for name in sorted(old | new)
             if old.get(name) != new.get(name) and not _MAY_CHANGE.fullmatch(name)
         ]
-        if data_digest not in (None, self._stored()["data_digest"]):
+        if data_digest not in (None, self.data_digest()):
             differences.append(f"the data's content (data.source was {old['data.source']!r})")
         if differences:
             advice = (
@@ -64,7 +93,8 @@ class Run:
         if not self.metrics_file.exists():
             return []
         # A kill may have left the last line unfinished.
-        return [json.loads(line) for line in self.metrics_file.read_text().split("\n")[:-1]]
+        whole_lines = self.metrics_file.read_bytes().rpartition(b"\n")[0]
+        return [entry for _, entry in json_items(whole_lines, self.metrics_file)]
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -81,8 +111,9 @@ class Run:
     def _stored(self) -> dict[str, Any]:
         if not self.config_file.exists():
             raise UserError(f"{self.folder} is not a run folder: it has no config.json.")
-        stored = parse_json(self.config_file.read_bytes(), str(self.config_file))
-        if not isinstance(stored, dict) or stored.get("version") not in (1, FORMAT_VERSION):
+        stored = json_object(read_file(self.config_file), self.config_file)
+        ours = "data_digest" in stored and isinstance(stored.get("config"), dict)
+        if not ours or stored.get("version") not in (1, FORMAT_VERSION):
             raise UserError(
                 f"{self.config_file} is from a newer skvg-jax, or from another program."
             )
@@ -90,7 +121,7 @@ class Run:
 
 
 def _migrate(config: ConfigDict) -> ConfigDict:
-    present = dict(flatten(config.to_dict()))
+    present = settings_of(config)
     config.update_from_flattened_dict(
         {n: v for n, v in _ADDED_SETTINGS.items() if n not in present}
     )

@@ -4,18 +4,16 @@ A network's module has `build(config, rngs)` and `pretrained(config, wanted)`. A
 has `load(config)`.
 """
 
-import importlib
+import importlib.util
 from types import ModuleType
 
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, blamed_on
 
 
 def method_module(name: str) -> ModuleType:
     """A dotted name is imported as it stands, so a method may live outside this package."""
     path = name if "." in name else f"{__name__}.{name}"
-    try:
+    if "." not in name and not (name and importlib.util.find_spec(path)):
+        raise UserError(f"There is no method {name!r}. Try kevili, levilm or cast.")
+    with blamed_on(f"The method {name} cannot be imported (is its package on PYTHONPATH?)"):
         return importlib.import_module(path)
-    except ModuleNotFoundError as error:
-        if error.name != path:
-            raise
-        raise UserError(f"There is no method {name!r}. Try kevili, levilm or cast.") from None

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
 from data_pipelines.dataset.splits import PreparedSplit
-from data_pipelines.records.annotations import AREAS, LEVELS, Record, area_of
+from data_pipelines.records.annotations import AREAS, LEVELS, Record, area_of, levels_of
 from skvg_jax.core.boxes import iou_xyxy
 from skvg_jax.method import Answer
 
@@ -33,6 +33,7 @@ class Row:
     percent: Mapping[str, float | None]  # by column; None where there is no query
     queries: Mapping[str, int]
     id: int | str | None = None  # by default, its place in the table
+    unanswered: int | None = None  # queries with no box, skipped ones too
 
 
 class Result(NamedTuple):
@@ -54,14 +55,18 @@ def outcomes(
     """Each record's chance of being right under H, R and U. Skipped or unanswered, it is 0."""
     chances = np.zeros((len(records), 3))
     for place, record in enumerate(records):
-        answer = answers.get(record.index)
-        if answer is None or record.problem or not len(answer.scores):
+        if (answer := _answer_to(record, answers)) is None:
             continue
         right = iou_xyxy(np.asarray(answer.boxes, float), np.array(record.box)) >= _RIGHT
         confident = right[answer.scores > CONFIDENT]
         hits = np.count_nonzero(confident)
         chances[place] = right[answer.scores.argmax()], hits / max(len(confident), 1), hits > 0
     return chances
+
+
+def _answer_to(record: Record, answers: Mapping[int, Answer]) -> Answer | None:
+    answer = answers.get(record.index)
+    return answer if answer and len(answer.scores) and not record.problem else None
 
 
 def accuracy(records: Sequence[Record], answers: Mapping[int, Answer]) -> float:
@@ -81,7 +86,8 @@ def score_rows(
             for column, member in members.items()
         }
 
-    return [Row(label, criterion, percent(criterion), queries) for criterion in criteria]
+    unanswered = sum(_answer_to(record, answers) is None for record in records)
+    return [Row(label, name, percent(name), queries, unanswered=unanswered) for name in criteria]
 
 
 def _members(records: Sequence[Record]) -> dict[str, Bool[np.ndarray, " records"]]:
@@ -92,4 +98,5 @@ def _members(records: Sequence[Record]) -> dict[str, Bool[np.ndarray, " records"
         *(level == name for name in LEVELS),
         *(area == name for name in AREAS),
     )
-    return dict(zip(COLUMNS, members, strict=True))
+    others = {f"level_{name}": level == name for name in levels_of(records)[len(LEVELS) :]}
+    return dict(zip(COLUMNS, members, strict=True)) | others

@@ -1,55 +1,69 @@
 """Predictions files: JSON Lines of `{"index", "boxes", "scores"}`."""
 
-import codecs
+import os
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import pydantic_core
-from etils import epath
-
-from data_pipelines.common.storage import json_lines, parse_json_lines, replace_text
+from data_pipelines.common.json_files import json_items, json_lines
+from data_pipelines.common.storage import read_file, replace_text
 from data_pipelines.errors import UserError, listing
-from data_pipelines.records.annotations import Record
+from data_pipelines.records.annotations import Record, digest_of, split_name
 from skvg_jax.method import Answer
+from skvg_jax.scoring.checks import SizesOf, checked_numbers, in_pixels
 from skvg_jax.scoring.criteria import CONFIDENT
 
-FORMAT_VERSION = 1  # a line with no "version" is of version 1
+FORMAT_VERSION = 2  # a line with no "version" is of version 1
 
 
-def write_predictions(path: epath.Path, answers: Mapping[int, Answer]) -> None:
+def write_predictions(
+    path: str | os.PathLike[str],
+    answers: Mapping[int, Answer],
+    split: str,
+    records: Sequence[Record],
+    box_format: str | None = "xyxy",
+) -> None:
+    stamp = {"version": FORMAT_VERSION, "split": split, "digest": digest_of(records)}
     lines = (
-        {
-            "index": index,
-            "boxes": answers[index].boxes.tolist(),
-            "scores": answers[index].scores.tolist(),
-        }
-        for index in sorted(answers)
+        {"index": index, "boxes": answer.boxes.tolist(), "scores": answer.scores.tolist()}
+        | {**stamp, "box_format": box_format}
+        for index, answer in sorted(answers.items())
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
     replace_text(path, json_lines(lines))
 
 
-def read_predictions(path: epath.Path, records: Sequence[Record]) -> dict[int, Answer]:
+def read_predictions(
+    path: str | os.PathLike[str],
+    split: str,
+    records: Sequence[Record],
+    sizes_of: SizesOf,
+    box_format: str | None = None,
+) -> dict[int, Answer]:
+    """In pixel corners. `box_format` is that of a file which does not declare its own."""
     answers: dict[int, Answer] = {}
-    lines: dict[int, int] = {}
-    problems, fractional = [], []
-    for number, line in parse_json_lines(path.read_bytes(), str(path), _loads):
+    places: dict[int, str] = {}
+    problems, formats, digest = [], {box_format} if box_format else set(), digest_of(records)
+    for place, line in json_items(read_file(path), path):
         try:
             index, answer = _parse(line)
+            _check_stamp(line, split, digest, f"{path}, {place},")
             if not 0 <= index < len(records):
                 raise ValueError(f"index {index} is not among the split's 0 to {len(records) - 1}")
-            if lines.setdefault(index, number) != number:
-                raise ValueError(f"index {index} is already on line {lines[index]}")
+            if index in places:
+                raise ValueError(f"index {index} is already on {places[index]}")
         except ValueError as problem:
-            problems.append(f"line {number}: {problem}")
+            problems.append(f"{place}: {problem}")
             continue
-        answers[index] = answer
-        if answer.boxes.size and 0 < answer.boxes.max() <= 1.5 < max(records[index].box):
-            fractional.append(f"line {number}: its boxes are fractions of the image, not pixels")
-    if problems := problems + fractional:
-        raise UserError(listing(f"{path} cannot be scored:", problems))
-    return answers
+        answers[index], places[index] = answer, place
+        formats.add(str(line.get("box_format") or box_format or ""))
+    if len(formats) > 1:
+        named = " and as ".join(name or "nothing" for name in sorted(formats))
+        problems.append(f"its box format is given as {named}, by its lines or --prediction_format")
+    headline = f"{path} cannot be scored:"
+    if problems or not answers:
+        raise UserError(listing(headline, problems or ["it is empty"]))
+    box_format, remedy = formats.pop() or None, "Pass --prediction_format {}"
+    return in_pixels(answers, records, sizes_of, box_format, headline, places.__getitem__, remedy)
 
 
 def criteria_for(answers: Mapping[int, Answer]) -> Sequence[str]:
@@ -59,26 +73,23 @@ def criteria_for(answers: Mapping[int, Answer]) -> Sequence[str]:
     return ("-",) if regressed else ("H", "R", "U")
 
 
-def _loads(line: bytes) -> Any:
-    """The standard library's parser would take half the time of scoring a detector's file."""
-    return pydantic_core.from_json(line.removeprefix(codecs.BOM_UTF8))
-
-
 def _parse(line: Any) -> tuple[int, Answer]:
     try:
-        index = float(line["index"])
-        boxes, scores = np.array(line["boxes"], float), np.array(line["scores"], float)
-    except (KeyError, TypeError, ValueError):
+        index, boxes, scores = float(line["index"]), line["boxes"], line["scores"]
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise ValueError('it needs a number "index" and the lists "boxes" and "scores"') from None
-    if line.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise ValueError(f"version {line['version']} needs a newer skvg-jax")
+    if line.get("version") not in (None, 1, FORMAT_VERSION):
+        raise ValueError(f"version {reprlib.repr(line['version'])} needs a newer skvg-jax")
     if not index.is_integer():
         raise ValueError(f"index {index} is not a whole number")
-    boxes = boxes if boxes.size else boxes.reshape(0, 4)
-    if scores.ndim != 1 or boxes.shape != (len(scores), 4):
-        raise ValueError("it needs one [x1, y1, x2, y2] for each score")
-    if not np.isfinite(boxes.sum() + scores.sum()):
-        raise ValueError("a box or score is not finite")
-    if (boxes[:, 2:] < boxes[:, :2]).any():
-        raise ValueError("a box ends before it starts; boxes are [x1, y1, x2, y2]")
-    return int(index), Answer(boxes, scores)
+    return int(index), Answer(*checked_numbers(boxes, scores))
+
+
+def _check_stamp(line: Mapping[str, Any], split: str, digest: str, place: str) -> None:
+    if line.get("split") and (theirs := split_name(line["split"])) != split:
+        raise UserError(f"{place} answers the {theirs} split, not {split}. Pass --split {theirs}.")
+    if line.get("version") == FORMAT_VERSION and line.get("digest") not in (None, digest):
+        raise UserError(
+            f"{place} answers other records than this {split} split: they differ in number, order, "
+            "names, texts or boxes. Pass --data the dataset that it was made for."
+        )

@@ -1,10 +1,13 @@
 """The figures that Chen et al. (CVPR 2023) published for SK-VG's test split."""
 
 import csv
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from data_pipelines.errors import UserError
+from data_pipelines.records.annotations import Record, area_of
 from skvg_jax.scoring.criteria import COLUMNS, Label, Row
 
 
@@ -21,6 +24,18 @@ def published_rows() -> list[Row]:
             )
             for line in csv.DictReader(file)
         ]
+
+
+def check_is_skvg_test(split: str, records: Sequence[Record]) -> None:
+    """By its counts. Those of the levels hold however they are spelt."""
+    levels = sorted(Counter(record.level for record in records).values())
+    areas = sorted(Counter(area_of(record.box) for record in records).values())
+    if split != "test" or (levels != [1743, 1827, 3028] and areas != [500, 942, 5156]):
+        raise UserError(
+            "--published sets SK-VG's figures beside yours, so it needs SK-VG's test split: 6,598 "
+            f"queries, of which 3,028 are easy and 1,743 hard. This {split} split of "
+            f"{len(records):,} queries is not it."
+        )
 
 
 def beside_published(rows: Sequence[Row]) -> list[Row]:

@@ -10,11 +10,11 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from etils import epath
 from matplotlib.figure import Figure
 
 from data_pipelines.common.storage import replace_text
 from data_pipelines.records.analysis import Span
+from data_pipelines.records.annotations import levels_of
 from skvg_jax.scoring.criteria import Result, outcomes
 from skvg_jax.scoring.tables import cells
 
@@ -22,7 +22,7 @@ _MOST_EXAMPLES = 100  # of each level, right and wrong apart
 _PICTURE_SIDE = 512
 
 
-def write_report(path: epath.Path, results: Sequence[Result]) -> None:
+def write_report(path: str, results: Sequence[Result]) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
@@ -37,10 +37,10 @@ def write_report(path: epath.Path, results: Sequence[Result]) -> None:
         for result in results
     ]
     table = cells([row for result in results for row in result.rows])
+    levels = levels_of(r for result in results if result.split for r in result.split.records)
     page = templates.get_template("report.html").render(
-        table=table, sections=sections, pictures=pictures.values()
+        table=table, levels=levels, sections=sections, pictures=pictures.values()
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
     replace_text(path, [page])
 
 

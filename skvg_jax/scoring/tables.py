@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from data_pipelines.common.markdown import markdown_table
-from skvg_jax.scoring.criteria import COLUMNS, Row
+from skvg_jax.scoring.criteria import Row
 from skvg_jax.scoring.published import beside_published
 
-FIELDS = ("id", "method", "training", "text", "criterion", *COLUMNS)
+LABELS = ("id", "method", "training", "text", "criterion")
 
-_LABELS = len(FIELDS) - len(COLUMNS)
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -32,24 +31,28 @@ def format_table(rows: Sequence[Row], style: str, published: bool = False) -> st
 
 def cells(rows: Sequence[Row]) -> list[list[str]]:
     """The header, the rows, and then the number of queries behind each column."""
-    body = [
-        [*map(str, values[:_LABELS]), *("-" if v is None else f"{v:.2f}" for v in values[_LABELS:])]
-        for values in _values(rows)
-    ]
+
+    def cell(value: Any) -> str:
+        return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+
+    objects = _objects(rows)
     counts = dict.fromkeys(tuple(row.queries.values()) for row in rows if row.queries)
-    footer = [["", "queries", "", "", "", *map(str, count)] for count in counts]
-    return [list(FIELDS), *body, *footer]
+    footer = [["", "queries", "", "", "", *map(str, count), ""] for count in counts]
+    return [list(objects[0]), *(list(map(cell, line.values())) for line in objects), *footer]
 
 
-def _values(rows: Sequence[Row]) -> list[list[Any]]:
+def _objects(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    columns = dict.fromkeys(column for row in rows for column in row.percent)
     return [
-        [row.id or number, *row.label, row.criterion, *map(row.percent.get, COLUMNS)]
+        dict(zip(LABELS, (row.id or number, *row.label, row.criterion), strict=True))
+        | {column: row.percent.get(column) for column in columns}
+        | {"unanswered": row.unanswered}
         for number, row in enumerate(rows, 1)
     ]
 
 
 def _markdown(rows: Sequence[Row]) -> str:
-    return markdown_table(cells(rows), _LABELS)
+    return markdown_table(cells(rows), len(LABELS))
 
 
 def _csv(rows: Sequence[Row]) -> str:
@@ -57,12 +60,13 @@ def _csv(rows: Sequence[Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     header, *body = cells(rows)
-    writer.writerow([*header, *(f"queries_{column}" for column in COLUMNS)])
+    columns = header[len(LABELS) : -1]
+    writer.writerow([*header[:-1], *(f"queries_{column}" for column in columns), header[-1]])
     for row, line in zip(rows, body, strict=False):
         # A spreadsheet would run a cell that starts like a formula.
-        labels = [re.sub(r"^(?=[=+\-@\t\r].)", "'", cell) for cell in line[:_LABELS]]
-        scores = ["" if cell == "-" else cell for cell in line[_LABELS:]]
-        writer.writerow([*labels, *scores, *map(row.queries.get, COLUMNS)])
+        labels = [re.sub(r"^(?=[=+\-@\t\r].)", "'", cell) for cell in line[: len(LABELS)]]
+        scores = ["" if cell == "-" else cell for cell in line[len(LABELS) : -1]]
+        writer.writerow([*labels, *scores, *map(row.queries.get, columns), row.unanswered])
     return text.getvalue().rstrip("\n")
 
 
@@ -71,15 +75,16 @@ def _latex(rows: Sequence[Row]) -> str:
         " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
         for line in cells(rows)
     )
-    begin = rf"\begin{{tabular}}{{{'l' * _LABELS}{'r' * len(COLUMNS)}}}"
+    numbers = len(cells(rows)[0]) - len(LABELS)
+    begin = rf"\begin{{tabular}}{{{'l' * len(LABELS)}{'r' * numbers}}}"
     results, counts = body[: len(rows)], body[len(rows) :]
     return "\n".join([begin, header, r"\hline", *results, r"\hline", *counts, r"\end{tabular}"])
 
 
 def _json(rows: Sequence[Row]) -> str:
-    rounded = ([round(v, 2) if isinstance(v, float) else v for v in line] for line in _values(rows))
     objects = [
-        dict(zip(FIELDS, line, strict=True), queries=row.queries)
-        for row, line in zip(rows, rounded, strict=True)
+        {key: round(value, 2) if isinstance(value, float) else value for key, value in line.items()}
+        | {"queries": row.queries}
+        for row, line in zip(rows, _objects(rows), strict=True)
     ]
     return json.dumps(objects, indent=1)

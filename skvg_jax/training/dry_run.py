@@ -69,9 +69,9 @@ def _batch_plan(config: ConfigDict) -> tuple[Shape, int, str]:
     data = copy.deepcopy(config.data)
     if data.source:
         data.text = data.text.removesuffix("s")  # links do not change a shape
-        prepared = prepare(data)
-        encoder = text_encoder(config, None, prepared.split("train").scenes)
-        train = within_limits(prepared.splits, encoder, data.skip_invalid)["train"]
+        [train] = prepare(data).for_fitting(["train"], data.keep_leaked)
+        encoder = text_encoder(config, None, train.scenes)
+        [train] = within_limits([train], encoder, data.skip_invalid)
         sampler = Loader(train, encoder, data, config.batch_size).sampler
         largest = max(sampler.shapes, key=lambda s: (math.prod(s.canvas), s.query_tokens))
         return largest, sampler.images, str(len(sampler.shapes))

@@ -18,7 +18,8 @@ from data_pipelines.batching.batch import Batch
 from data_pipelines.batching.loader import Loader
 from data_pipelines.batching.overlong import within_limits
 from data_pipelines.batching.tokenization import TextEncoder
-from data_pipelines.dataset.splits import PreparedDataset
+from data_pipelines.common.progress import progress as progress_bar
+from data_pipelines.dataset.splits import PreparedSplit
 from data_pipelines.errors import UserError
 from skvg_jax.core import sharding
 from skvg_jax.core.hosts import is_first_host, wait_for_hosts
@@ -26,6 +27,7 @@ from skvg_jax.core.parameters import parameters_of
 from skvg_jax.core.platform import compute_dtype
 from skvg_jax.inference import checkpoints
 from skvg_jax.inference.answering import NetworkMethod
+from skvg_jax.inference.collecting import collect_answers
 from skvg_jax.inference.initialise import abstract_network, initial_parameters
 from skvg_jax.inference.runs import Run
 from skvg_jax.scoring.criteria import accuracy
@@ -42,14 +44,20 @@ _log = logging.getLogger(__name__)
 
 
 class Trainer:
-    def __init__(self, config: ConfigDict, data: PreparedDataset, encoder: TextEncoder) -> None:
+    def __init__(
+        self,
+        config: ConfigDict,
+        train: PreparedSplit,
+        held_out: list[PreparedSplit],
+        encoder: TextEncoder,
+    ) -> None:
         self.config = config
         self.mesh = sharding.device_mesh(config.fsdp)
         self.network = abstract_network(config)
         self.method = NetworkMethod(self.network, config, encoder, self.mesh)
-        splits = within_limits(data.splits, encoder, config.data.skip_invalid)
-        self.loader = Loader(splits["train"], encoder, config.data, config.batch_size, config.seed)
-        self.validation = splits.get("val")
+        train, *held_out = within_limits([train, *held_out], encoder, config.data.skip_invalid)
+        self.loader = Loader(train, encoder, config.data, config.batch_size, config.seed)
+        self.validation = next((split for split in held_out if split.name == "val"), None)
         sampler = self.loader.sampler
         self.images = padded_images(sampler.images, self.mesh.size, config.microbatches)
         self.total_steps = config.total_steps or math.ceil(config.epochs * sampler.steps_per_epoch)
@@ -83,8 +91,7 @@ class Trainer:
             log = MetricsLog(run, progress.step) if is_first_host() else None
             if log:
                 stack.callback(log.close)
-            bar = tqdm(None, "Training", steps.stop, initial=steps.start, disable=not log or None)
-            stack.callback(bar.close)
+            bar = stack.enter_context(progress_bar("Training", steps.stop, steps.start))
             while progress.step < self.total_steps:
                 window = Window()
                 state, step, stop = self._run_steps(
@@ -95,9 +102,8 @@ class Trainer:
                 values = {**window.close(peak), "learning_rate": rate}
                 validates = self._is_due(step, self._validate_every)
                 if validates and self.validation:
-                    answers = self.method.using(state.parameters).answer_split(self.validation)
-                    score = accuracy(self.validation.records, dict(answers))
-                    values["val_accuracy"] = score
+                    answers = collect_answers(self.method.using(state.parameters), self.validation)
+                    values["val_accuracy"] = score = accuracy(self.validation.records, answers)
                     if score >= progress.best_accuracy:
                         progress = replace(progress, best_step=step, best_accuracy=score)
                 if log:
@@ -195,6 +201,9 @@ class Trainer:
 
     def _show(self, bar: tqdm, step: int, values: dict[str, float]) -> None:
         text = ", ".join(f"{name} {values[name]:.3g}" for name in _SHOWN if name in values)
-        if bar.disable or "val_accuracy" in values:
-            bar.write(f"step {step}/{self.total_steps}: {text}", sys.stderr)
+        line = f"step {step}/{self.total_steps}: {text}"
+        if not sys.stderr.isatty():
+            _log.info(line)
+        elif "val_accuracy" in values:
+            bar.write(line, sys.stderr)
         bar.set_postfix(loss=values["loss"], refresh=False)

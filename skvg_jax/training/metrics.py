@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from data_pipelines.common.storage import is_local, json_lines, replace_text
+from data_pipelines.common.json_files import json_lines
+from data_pipelines.common.storage import is_local, replace_text
 from skvg_jax.inference.runs import Run
 
 

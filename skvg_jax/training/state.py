@@ -1,6 +1,7 @@
 """The training state: its shapes, and saving and resuming it."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -47,11 +48,20 @@ def restore_state(run: Run, step: int, shapes: TrainState) -> TrainState:
     return TrainState(parameters, jax.tree.map(filled, opt_state))
 
 
+class _Best(policies.PreservationPolicy):
+    """Orbax's `BestN` goes by its own metrics, which version 1 checkpoints do not have."""
+
+    step = 0
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        return [checkpoint.step == self.step for checkpoint in checkpoints]
+
+
 class Saver:
     """Saves in the background, atomically, and keeps the latest checkpoint and the best."""
 
     def __init__(self, run: Run) -> None:
-        self._step, self._best = 0, policies.CustomSteps([])
+        self._step, self._best = 0, _Best()
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), self._best]),
             cleanup_tmp_directories=True,
@@ -60,7 +70,7 @@ class Saver:
 
     def save(self, state: TrainState, progress: Progress) -> None:
         self.wait()
-        self._step, self._best.steps = progress.step, [progress.best_step]
+        self._step, self._best.step = progress.step, progress.best_step
         items = {name: ocp.args.StandardSave(tree) for name, tree in state._asdict().items()}
         with self._failure_explained():
             self._manager.save(

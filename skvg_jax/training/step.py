@@ -59,7 +59,10 @@ def make_train_step(
             total = jnp.stack(list(sums.values())).sum()
             return total * query_weight, {"loss": total, **sums}
 
-        def gradients_of(part: Batch) -> tuple[Parameters, Metrics]:
+        def gradients_of(arrays: list) -> tuple[Parameters, Metrics]:
+            part = Batch._make(
+                b[:size] if a is None else a for a, b in zip(arrays, batch, strict=True)
+            )
             part = jax.lax.with_sharding_constraint(part, by_image)
             gradients, sums = jax.grad(loss_fn, has_aux=True)(trained, part)
             like_parameters = optimizer.trained(shardings.parameters)
@@ -68,7 +71,8 @@ def make_train_step(
         trained = optimizer.trained(state.parameters)
         parts = microbatches or _parts_that_fit(batch, mesh.size)
         size = len(batch.images) // parts if parts > 1 else None
-        gradients, sums = optax.microbatch(jax.jit(gradients_of), 0, size)(batch)
+        filled = [x if x.size else None for x in batch]  # Optax cannot split an empty array
+        gradients, sums = optax.microbatch(jax.jit(gradients_of), 0, size)(filled)
         updates, opt_state = optimizer.tx.update(gradients, state.opt_state, trained)
         metrics = {
             **sums,

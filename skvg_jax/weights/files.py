@@ -1,7 +1,9 @@
 """Tensors from the files in which transformers and PyTorch save them."""
 
 import json
+import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -37,15 +39,29 @@ def read_pytorch(path: Path) -> dict[str, np.ndarray]:
         import torch  # noqa: PLC0415 (an extra)
     except ImportError:
         raise UserError(f'Reading {path.name} needs PyTorch: pip install ".[torch]"') from None
-    with path.open("rb") as file:
-        try:
-            stored = torch.load(file, map_location="cpu", weights_only=True)
-            return {
-                name.removeprefix("module."): tensor.detach().float().numpy()
-                for name, tensor in stored.get("model", stored).items()
-            }
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise UserError(
-                f"{path} is corrupt, or holds more than weights ({type(error).__name__}). "
-                "Download the official checkpoint again."
-            ) from None
+    path.stat()  # a missing file is not a corrupt one
+    try:
+        # A trainer saves its optimizer, schedule and scores too, in classes that need not be built.
+        is_zip = zipfile.is_zipfile(path)
+        unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
+        stand_ins = [(_empty if name.endswith("defaultdict") else _Inert, name) for name in unsafe]
+        with torch.serialization.safe_globals(stand_ins):
+            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+        return {
+            name.removeprefix("module."): tensor.detach().float().numpy()
+            for name, tensor in stored.get("model", stored).items()
+        }
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise UserError(
+            f"{path} is corrupt, or its model holds more than weights ({type(error).__name__}). "
+            "Download the official checkpoint again."
+        ) from None
+
+
+class _Inert:
+    def __init__(self, *_: Any) -> None: ...
+    def __setstate__(self, _: Any) -> None: ...
+
+
+def _empty(*_: Any) -> dict:
+    return {}

@@ -5,7 +5,7 @@ from jax.typing import DTypeLike
 
 from data_pipelines.common.hub import pretrained_config
 from data_pipelines.errors import UserError
-from skvg_jax.core.parameters import Parameters
+from skvg_jax.core.parameters import InitRngs, Parameters
 from skvg_jax.layers.owlvit import OwlVit, OwlVitSpec, TowerSpec
 from skvg_jax.weights.files import read_tensors
 from skvg_jax.weights.snapshots import restore
@@ -52,7 +52,7 @@ def load_owlvit(source: str, dtype: DTypeLike = "float32") -> OwlVit:
         text["vocab_size"],
         text["max_position_embeddings"],
     )
-    model = nnx.eval_shape(lambda: OwlVit(spec, rngs=nnx.Rngs(0)))
+    model = nnx.eval_shape(lambda: OwlVit(spec, rngs=InitRngs(0)))
 
     def convert(wanted: Parameters) -> Parameters:
         return match_tensors(wanted, read_tensors(source), RENAMES, excused=_EXCUSED, source=source)

@@ -5,19 +5,23 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from data_pipelines.common.arguments import add_data_arguments
 from data_pipelines.common.command import command_parser, run_command
+from data_pipelines.common.outputs import check_outputs
+from data_pipelines.common.progress import track
 from data_pipelines.config import apply_data_arguments
-from data_pipelines.dataset.cache import prepare
+from data_pipelines.dataset.cache import prepare, source_of
 from data_pipelines.errors import UserError
-from skvg_jax.config import load_config
+from skvg_jax.config import config_file, load_config
 from skvg_jax.core.platform import cache_compilations
+from skvg_jax.core.settings import files_named, refuse_idle
 from skvg_jax.models.cast import check_config
 from skvg_jax.models.cast.fitting import PRIOR, Example, decoys_of, examples_of, fit_weights, hits
 from skvg_jax.models.cast.method import Cast
 from skvg_jax.models.cast.weights import save_weights
+
+_TOO_FEW = "Fitting needs queries on two or more photos of a train or val split."
 
 _log = logging.getLogger(__name__)
 
@@ -33,17 +37,24 @@ def main() -> None:
     config = load_config(arguments.config, overrides)
     apply_data_arguments(arguments, config.data)
     check_config(config)
-    if not arguments.out.parent.is_dir():
-        raise UserError(f"There is no folder {arguments.out.parent} to write --out in.")
+    refuse_idle(overrides, [(config, "fit")])
+    if arguments.folds == 1 or arguments.folds < 0:
+        raise UserError("--folds takes 2 or more.")
+    reads = (config_file(arguments.config), *files_named(config))
+    check_outputs({"--out": arguments.out}, reads, [source_of(config.data).location])
 
-    splits = [split for name, split in prepare(config.data).splits.items() if name != "test"]
-    total = min(max(arguments.photos, 0), sum(len(split.scenes) for split in splits))
+    data = prepare(config.data)
+    names = [name for name in data.splits if name in ("train", "val")]
+    splits = data.for_fitting(names, config.data.keep_leaked)
+    total = min(max(arguments.photos, 0), sum(bool(s.stories) for x in splits for s in x.scenes))
+    if total < 2:
+        raise UserError(_TOO_FEW)
     cache_compilations()
     cast = Cast(config.model, PRIOR)
     photos: list[list[Example]] = []
     decoys: list[list[Example]] = []
-    previous = None
-    for scene, image in tqdm(islice(chain(*splits), total), "Photos", total, disable=None):
+    previous, asked = None, (pair for pair in chain(*splits) if pair[0].stories)
+    for scene, image in track(islice(asked, total), "Photos", total):
         view = cast.see(image, scene.size).view
         photos.append(examples_of(cast, view, scene))
         decoys.append(decoys_of(cast, view, previous) if previous else [])
@@ -51,7 +62,7 @@ def main() -> None:
 
     examples = list(chain(*photos))
     if len(list(filter(None, photos))) < 2:
-        raise UserError("Fitting needs queries on two or more photos of a train or val split.")
+        raise UserError(_TOO_FEW)
     weights = fit_weights([*examples, *chain(*decoys)])
     save_weights(arguments.out, weights, f"{len(examples)} queries on {len(photos)} photos")
     _log.info("Use them with --config.model.weights=%s", arguments.out)

@@ -38,6 +38,8 @@ class Seen:
 
 
 class Cast(Method):
+    box_format = "xyxy"
+
     def __init__(self, config: ConfigDict, weights: Weights) -> None:
         """`config` is the experiment's `model` section."""
         self.stages = config.stages

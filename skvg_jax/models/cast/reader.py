@@ -12,7 +12,7 @@ from scipy.special import softmax
 from data_pipelines.common.hub import pretrained_config, pretrained_tokenizer
 from data_pipelines.errors import UserError
 from data_pipelines.records.analysis import Span
-from skvg_jax.core.parameters import Parameters
+from skvg_jax.core.parameters import InitRngs, Parameters
 from skvg_jax.layers.bert import Bert, BertSpec
 from skvg_jax.layers.linear import Linear
 from skvg_jax.weights import bert
@@ -96,7 +96,7 @@ def _load_model(source: str, dtype: str) -> SpanModel:
     if config.get("model_type") != "roberta":
         raise UserError(f"{source} is not a RoBERTa. Use deepset/roberta-base-squad2.")
     spec = BertSpec.from_transformers(config)
-    model = nnx.eval_shape(lambda: SpanModel(spec, rngs=nnx.Rngs(0)))
+    model = nnx.eval_shape(lambda: SpanModel(spec, rngs=InitRngs(0)))
 
     def convert(wanted: Parameters) -> Parameters:
         excused = r"\.pooler\.|position_ids$"

@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from data_pipelines.common.json_files import json_object
+from data_pipelines.common.storage import read_file, replace_text
 from data_pipelines.errors import UserError
 
 FORMAT_VERSION = 1  # a file with no "version" is of version 1
@@ -107,7 +109,7 @@ def without_stages(weights: Weights, stages: Collection[str]) -> Weights:
 def load_weights(path: str) -> Weights:
     """From `path`, or from the shipped file if that is empty."""
     try:
-        stored = {"version": 1} | json.loads(Path(path or SHIPPED).read_text())
+        stored = {"version": 1} | json_object(read_file(path or SHIPPED), path)
         if stored["version"] != FORMAT_VERSION:
             raise UserError(f"{path} is of version {stored['version']}: it needs a newer skvg-jax.")
         return np.array([stored["weights"][name] for name in PRIORS], np.float32)
@@ -121,4 +123,4 @@ def load_weights(path: str) -> Weights:
 def save_weights(path: Path, weights: Weights, fitted_on: str) -> None:
     named = {name: round(float(weight), 3) for name, weight in zip(PRIORS, weights, strict=True)}
     stored = {"version": FORMAT_VERSION, "fitted_on": fitted_on, "weights": named}
-    path.write_text(json.dumps(stored, indent=2) + "\n")
+    replace_text(path, [json.dumps(stored, indent=2), "\n"])

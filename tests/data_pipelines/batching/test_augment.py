@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from data_pipelines.batching.augment import augmented_view, flip_scene, plain_view, swap_sides
+from data_pipelines.batching.augment import augmented_view, plain_view
+from data_pipelines.batching.directions import can_be_mirrored, flip_scene, swap_sides
 from data_pipelines.batching.geometry import canvas_for, resized
 from data_pipelines.records.scenes import Query, Scene, Story
 from skvg_jax.config import load_config
@@ -12,14 +13,49 @@ from skvg_jax.config import load_config
     ("text", "swapped"),
     [
         ("the bright lamp on the left", "the bright lamp on the right"),
-        ("Left of Mark's right hand, RIGHT?", "Right of Mark's left hand, LEFT?"),
-        ("the leftmost, right-hand, top-left one", "the rightmost, left-hand, top-right one"),
+        (
+            "Just left of Mark's right hand, ON THE RIGHT",
+            "Just right of Mark's left hand, ON THE LEFT",
+        ),
+        (
+            "the leftmost, at the right-hand side, top-left",
+            "the rightmost, at the left-hand side, top-right",
+        ),
+        ("L-R: Ann, Ben. Cy (L) and Di (right)", "R-L: Ann, Ben. Cy (R) and Di (left)"),
+        (
+            "Back row: from left to right, Ann and Ben.",
+            "Back row: from right to left, Ann and Ben.",
+        ),
+        (
+            "On Zoë’s left is Ben, second from the right.",
+            "On Zoë’s right is Ben, second from the left.",
+        ),
         ("upright Wright eats leftovers, frightened", "upright Wright eats leftovers, frightened"),
     ],
 )
 def test_sides_swap_as_whole_words(text, swapped):
     assert swap_sides(text) == swapped
     assert swap_sides(swapped) == text
+    assert can_be_mirrored(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Ann is right behind Ben.", "Ann left his wallet.", "Tom's right, as ever."),
+        *("She is on the right track.", "He is her right-hand man.", "what is left of the cake"),
+        *("It was the right thing to do.", "the right to vote", "Right, said Fred.", "a lefty"),
+        *("Clockwise from the top: Ann, Ben.", "the man at three o'clock", "Front L is Ann."),
+        *("Pictured: Ann, Ben and Cy.", "the third man in the row", "Ann → Ben"),
+    ],
+)
+def test_a_scene_is_not_flipped_unless_every_direction_is_plainly_a_side(text):
+    assert swap_sides(text) == text
+    config, rng = load_config("kevili").data, np.random.default_rng(0)
+    config.augment.update(flip=1.0, crop=0.0, shift=False, sides=())
+    scene, image = scene_with_target(rng, f"Di is on the left. {text}", "Di")
+    view = augmented_view(scene, image, canvas_for(scene.size, config), config, rng)
+    assert view.stories == plain_view(scene, image, config).stories
 
 
 def test_a_flip_changes_story_query_and_box_together():
@@ -33,7 +69,7 @@ def test_a_flip_changes_story_query_and_box_together():
 def test_spans_follow_their_words_through_a_flip(seed):
     rng = np.random.default_rng(seed)
     words = rng.choice(
-        ["left", "Right", "Zoë", "“Zoë’s”", "bright", "leftmost", "man"], 12
+        ["(left)", "(Right)", "Zoë", "“Zoë’s”", "bright", "leftmost", "man"], 12
     ).tolist()
     starts = np.cumsum([0, *(len(word) + 1 for word in words)]).tolist()
     spans = tuple((start, start + len(word)) for start, word in zip(starts, words, strict=False))
@@ -82,6 +118,8 @@ def test_the_box_stays_on_its_target_and_the_picture_on_its_canvas(name, seed):
         ("Tom waits.", "Tom", True),
         ("Tom is in the middle.", "Tom", False),
         ("Tom waits.", "the leftmost man", False),
+        *((f"Tom is {place}.", "Tom", False) for place in ("at the far end", "sixth", "high up")),
+        *((story, "Tom", False) for story in ("L-R: Tom, Al.", "Three wait.", "Tom is tallest.")),
     ],
 )
 def test_a_crop_keeps_the_whole_target_and_spares_texts_that_name_a_place(story, query, cropped):

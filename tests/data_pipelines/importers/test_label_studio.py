@@ -32,8 +32,9 @@ def draw_photos(folder):
     picture = Image.new("RGB", (400, 300), "lightgrey")
     for box, colour in ((RED, "red"), (BLUE, "blue")):
         ImageDraw.Draw(picture).rectangle(box, colour)
-    for name in (*LABELLED, "skipped.jpg"):
+    for number, name in enumerate((*LABELLED, "skipped.jpg")):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        picture.putpixel((0, 20 * number), (0, 0, 0))  # so that none is a copy
         picture.save(folder / name)
     exif = Image.Exif()
     exif[274] = 6
@@ -172,8 +173,25 @@ def test_a_folder_with_files_is_never_written_to(photos):
 
 
 def test_the_split_depends_on_the_seed_and_not_on_the_order():
-    names = [f"{number}.jpg" for number in range(50)]
+    names = {f"{number}.jpg": str(number) for number in range(50)}
     splits = split_images(names, 0)
     assert list(map(len, splits.values())) == [30, 10, 10]
     assert sorted(name for part in splits.values() for name in part) == sorted(names)
-    assert split_images(reversed(names), 0) == splits != split_images(names, 1)
+    assert split_images(dict(reversed(names.items())), 0) == splits != split_images(names, 1)
+
+
+def test_copies_of_a_photo_stay_in_one_split(tasks, photos):
+    original = Image.open(photos / "plain.jpg")
+    for name in LABELLED[3:]:
+        original.save(photos / name)  # the same pixels, in another format
+    converted(tasks, photos)
+    splits = read_annotations(open_source(str(photos.parent / "out")), "auto")
+    images = [{record.image[7:] for record in records} for records in splits.values()]
+    assert any({"plain.jpg", *LABELLED[3:]} <= names for names in images)
+    assert sum(map(len, images)) == 5
+
+
+def test_what_a_killed_import_left_is_removed(tasks, photos):
+    (photos.parent / ".out.skvg-partial/dataset/images").mkdir(parents=True)
+    converted(tasks, photos)
+    assert {path.name for path in photos.parent.iterdir()} == {"photos", "export.json", "out"}

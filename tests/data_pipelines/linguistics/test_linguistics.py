@@ -177,7 +177,8 @@ def test_scorer_counts_by_level():
         1: {"level": "hard", "head": [0, 3], "mentions": [[5, 8], [20, 22]]},
     }
     guessed = {0: {"head": [0, 7], "mentions": [[0, 3], [14, 16], [17, 19]]}}
-    assert scorer.table(scorer.count(guessed, gold)).splitlines()[2:] == [
+    lines = scorer.table(scorer.count(guessed, gold)).splitlines()[2:]
+    assert [" ".join(line.split()) for line in lines] == [
         "| overall | 2 | 50.0 | 33.3 | 25.0 |",
         "| easy | 1 | 100.0 | 33.3 | 50.0 |",
         "| hard | 1 | 0.0 | - | 0.0 |",

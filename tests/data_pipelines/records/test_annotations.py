@@ -37,8 +37,8 @@ def from_windows(text):
     return "\ufeff" + text.replace("\n", "\r\n\r\n")
 
 
-def read_texts(folder, texts):
-    write_folder(folder, {name: text.encode() for name, text in texts.items()})
+def read_texts(folder, texts, encoding="utf-8"):
+    write_folder(folder, {name: text.encode(encoding) for name, text in texts.items()})
     return read_annotations(open_source(str(folder)), "auto")
 
 
@@ -59,6 +59,9 @@ ORDINARY = {
     "one list": {"annotations.json": whole(TAGGED)},
     "JSON Lines": {"annotations.jsonl": lines(TAGGED)},
     "JSON Lines from Windows": {"annotations.jsonl": from_windows(lines(TAGGED))},
+    "an array named as lines": {"annotations.jsonl": whole(TAGGED)},
+    "lines named as one value": {"annotations.json": lines(TAGGED)},
+    "indented and joined": {"annotations.jsonl": "".join(from_windows(whole(e)) for e in TAGGED)},
     "one file a split": {
         "train.jsonl": lines(CLEAN["train"]),
         "validation.json": whole(CLEAN["val"]),
@@ -67,9 +70,15 @@ ORDINARY = {
 }
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("form", ORDINARY)
-def test_ordinary_files_read_as_clean_ones(tmp_path, form):
-    assert read_texts(tmp_path, ORDINARY[form]) == EXPECTED
+def test_ordinary_files_read_as_clean_ones(tmp_path, form, encoding):
+    assert read_texts(tmp_path, ORDINARY[form], encoding) == EXPECTED
+
+
+def test_a_legacy_encoding_is_refused_by_line(tmp_path):
+    with pytest.raises(UserError, match=r"test\.jsonl, line 2, is not Unicode"):
+        read_texts(tmp_path, {"test.jsonl": lines([record(), record(ref_exp="Zoë")])}, "cp1252")
 
 
 @pytest.mark.parametrize("others", [{}, {"val": [], "test": None}])
@@ -92,8 +101,11 @@ def test_story_and_level_are_optional(tmp_path):
         ({"notes.json": "{}"}, "has no annotations.json"),
         ({"annotations.json": "{}"}, "has no records"),
         ({"annotations.json": whole(CLEAN)[:-9]}, "not valid JSON"),
+        ({"annotations.json": '{"test": [], "test": []}'}, "'test' twice"),
+        ({"annotations.json": "[" * 101 + "]" * 101}, "limit of 100 levels"),
+        ({"annotations.json": "[" * 100_000}, "limit of 100 levels"),
         ({"train.jsonl": lines([record()]) + "\n{\n"}, "line 3"),
-        ({"annotations.jsonl": lines([TAGGED[0], record()])}, 'Record 2 .* needs a "split"'),
+        ({"annotations.jsonl": lines([TAGGED[0], record()])}, 'line 2, needs a "split"'),
         ({"annotations.json": whole(CLEAN | {"dev": [record()]})}, 'records under "dev"'),
         ({"annotations.json": whole({"train": record()})}, "must be a list"),
         ({"annotations.json": whole(CLEAN | {"validation": [record()]})}, "val split .* twice"),
@@ -113,7 +125,6 @@ def test_a_file_that_cannot_be_read_whole_is_refused(tmp_path, texts, cause):
         ("a.png", "not a JSON object"),
         (record(ref_exp=" "), "ref_exp is missing or empty"),
         (record(knowledge=["one", "two"]), "knowledge is not text"),
-        (record(level="tricky"), "'tricky'"),
         (record(bbox=[40, 25, 40, 30]), "bbox needs the numbers"),
         (record(bbox=bbox(x="40,5")), "bbox needs the numbers"),
         (record(bbox=bbox(x=10**400)), "bbox needs the numbers"),

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from data_pipelines.errors import UserError
-from data_pipelines.records.images import decode_jpeg, open_image, stored_jpeg, upright_size
+from data_pipelines.records.images import decode_jpeg, open_photo, stored_jpeg, upright_size
 from data_pipelines.records.source import image_path, open_source
 from data_pipelines.viz.drawing import draw_boxes
 from tests.datasets import encoded, files_of, picture, write_folder, write_zip
@@ -27,7 +27,7 @@ STORED_AS = {
 
 
 def assert_reads_as_grey(content):
-    image = open_image(io.BytesIO(content))
+    image = open_photo(content).image
     assert (image.mode, image.size, upright_size(io.BytesIO(content))) == ("RGB", *[GREY.size] * 2)
     assert np.abs(np.asarray(image, float) - np.asarray(GREY)).mean() < 1.5
 
@@ -68,7 +68,7 @@ def test_exif_rotation_is_applied(format):
     ("size", "stored"), [((70000, 3), (1333, 1)), ((30, 4000), (10, 1333)), ((1, 1), (1, 1))]
 )
 def test_very_wide_tall_and_tiny_pictures_are_stored(size, stored):
-    image = open_image(io.BytesIO(encoded(Image.new("RGB", size))))
+    image = open_photo(encoded(Image.new("RGB", size))).image
     assert decode_jpeg(stored_jpeg(image, 1333)).size == stored
 
 
@@ -77,14 +77,14 @@ def test_a_truncated_file_is_refused(format):
     content = encoded(Image.linear_gradient("L"), format)
     for length in (0, 20, len(content) * 3 // 4):
         with pytest.raises(OSError):
-            open_image(io.BytesIO(content[:length]))
+            open_photo(content[:length])
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [10001, 30000])
 def test_too_many_pixels_are_refused_from_the_header_alone(side):
     with pytest.raises(OSError, match="limit of 100 megapixels"):
-        open_image(io.BytesIO(f"P6 {side} {side} 255\n".encode()))
+        open_photo(f"P6 {side} {side} 255\n".encode())
 
 
 NAMES = {  # in the annotations, and on disk

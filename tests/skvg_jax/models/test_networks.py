@@ -156,4 +156,4 @@ def test_kevilis_loss_has_a_forward_derivative_that_agrees_with_its_gradient(pre
     gradients = run(batch)[1]
     _, slope = jax.jit(functools.partial(jax.jvp, loss))(run.args, (gradients,))
     tolerance = 1e-3 if precision == "float32" else 0.1
-    assert slope == pytest.approx(optax.tree.norm(gradients, squared=True), rel=tolerance)
+    np.testing.assert_allclose(slope, optax.tree.norm(gradients, squared=True), tolerance)

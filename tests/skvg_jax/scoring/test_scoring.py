@@ -71,7 +71,8 @@ def test_the_papers_hit_counts_give_rows_24_and_26(tmp_path):
     (tmp_path / "mine.jsonl").write_text("\ufeff" + "\r\n\r\n".join(reversed(lines)), "utf-8")
 
     arguments = ["--data", tmp_path, "--predictions", tmp_path / "mine.jsonl", "--format", "json"]
-    h, _, u = json.loads(run("skvg_jax.evaluate", *arguments))
+    h, _, u, *others = json.loads(run("skvg_jax.evaluate", *arguments, "--published"))
+    assert [row["method"].endswith("(published)") for row in others] == [True] * 5
     assert [h[c] for c in COLUMNS] == [72.57, 84.08, 65.52, 59.95, 70.00, 71.02, 73.10]
     assert [u[c] for c in COLUMNS] == [77.31, 86.59, 71.59, 67.18, 72.60, 76.96, 77.83]
     assert h["queries"] == sizes
@@ -85,17 +86,19 @@ def test_the_papers_hit_counts_give_rows_24_and_26(tmp_path):
         ({"index": -1}, "index -1 is not among"),
         ({"boxes": [[0.1, 0.1, 0.5, 0.9]]}, "fractions of the image"),
         ({"boxes": [[50, 50, 10, 10]]}, "ends before it starts"),
+        ({"boxes": [[0, 0, 10**400, 1]]}, "ordinary numbers"),
         ({"scores": [0.5, 0.5]}, "for each score"),
         ({"scores": [float("nan")]}, "not finite"),
-        ({"version": 2}, "newer skvg-jax"),
+        ({"version": 3}, "newer skvg-jax"),
     ],
 )
 def test_a_faulty_prediction_is_refused_by_line(tmp_path, line, message):
     good = {"index": 0, "boxes": [HIT], "scores": [1]}
     path = epath.Path(tmp_path / "p.jsonl")
     path.write_text(f"{json.dumps(good)}\n\n{json.dumps(good | {'index': 1} | line)}")
+    records = [Record(0, box=TARGET), Record(1, box=TARGET)]
     with pytest.raises(UserError, match=f"line 3: .*{message}"):
-        read_predictions(path, [Record(0, box=TARGET), Record(1, box=TARGET)])
+        read_predictions(path, "test", records, lambda images: np.full((len(images), 2), np.inf))
 
 
 def test_a_name_stays_text_in_every_format():

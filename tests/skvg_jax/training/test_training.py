@@ -13,12 +13,14 @@ import pytest
 
 from data_pipelines.dataset.cache import source_of
 from data_pipelines.errors import UserError
+from skvg_jax import reproduce
 from skvg_jax.config import load_config
 from skvg_jax.experiments.train_and_test import run_experiment
 from skvg_jax.inference.checkpoints import read_progress
 from skvg_jax.inference.runs import Run
+from skvg_jax.scoring import published
 from skvg_jax.training import loop
-from tests.commands import finish, refusal, run, start
+from tests.commands import call, finish, refusal, run, start
 from tests.runs import arguments, last_state, logged, reference_run, saved_steps, wait_until
 
 pytestmark = pytest.mark.slow
@@ -173,15 +175,19 @@ def test_a_save_that_finds_no_room_says_so_and_spares_the_last_checkpoint(finish
     assert logged(finished, "step") == list(range(1, 9))
 
 
-def test_the_ten_settings_give_26_rows_and_are_not_run_twice(tmp_path):
+def test_the_ten_settings_give_26_rows_and_are_not_run_twice(tmp_path, monkeypatch):
     small = ["data.generated=(20,3,7)", "total_steps=1", "model.tower_layers=1", "batch_size=10"]
     small += ["eval_batch_size=10", "model.swin.depths=(0,0,0,0)", "model.bert.depth=0"]
     command = ["skvg_jax.reproduce", "--toy", "--workdir", tmp_path, "--format", "json"]
     command += [f"--config.{override}" for override in small]
     rows = json.loads(run(*command))
     stamps = [path.stat().st_mtime_ns for path in tmp_path.glob("*/predictions.jsonl")]
-    both = json.loads(run(*command, "--published"))
+    assert json.loads(call(reproduce, *command[1:])) == rows
     assert stamps == [path.stat().st_mtime_ns for path in tmp_path.glob("*/predictions.jsonl")]
+    with pytest.raises(UserError, match="needs SK-VG's test split"):
+        call(reproduce, *command[1:], "--published")
+    monkeypatch.setattr(published, "check_is_skvg_test", lambda *_: None)
+    both = json.loads(call(reproduce, *command[1:], "--published"))
     assert (len(stamps), len(rows), len(both)) == (10, 26, 2 * 26 + 5)
     assert both[:52:2] == rows
     assert [row["overall"] for row in both[47:52:2]] == [72.57, 71.93, 77.31]

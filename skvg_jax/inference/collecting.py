@@ -1,0 +1,60 @@
+"""Asks a method a split's queries, checks its answers, and keeps them if it fails."""
+
+import os
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from data_pipelines.common.storage import absolute, cache_folder
+from data_pipelines.dataset.splits import PreparedSplit
+from data_pipelines.errors import UserError, describe
+from skvg_jax.core.hosts import is_first_host
+from skvg_jax.method import Answer, Method
+from skvg_jax.scoring.checks import checked_numbers, in_pixels
+from skvg_jax.scoring.predictions import write_predictions
+
+FAULTY = "The method's answers are faulty:"
+REMEDY = "Set its box_format to {}"
+
+
+def collect_answers(
+    method: Method, split: PreparedSplit, out: str | None = None
+) -> dict[int, Answer]:
+    """Unfinished answers go to `out` if that is free, and otherwise into the cache."""
+    answers: dict[int, Answer] = {}
+    sizes = {scene.image_name: scene.size for scene in split.scenes}
+    place_of = f"{split.name}[{{}}]".format
+    try:
+        for index, answer in method.answer_split(split.blind):
+            answers[int(index)] = checked(answer, place_of(index))
+        return in_pixels(
+            answers,
+            split.records,
+            lambda images: np.array([sizes[image] for image in images], float),
+            method.box_format,
+            FAULTY,
+            place_of,
+            REMEDY,
+        )
+    except (Exception, KeyboardInterrupt) as error:
+        if not (answers and is_first_host()):
+            raise
+        spare = (
+            cache_folder() / "unfinished" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
+        )
+        path = out if out and not absolute(out).exists() else spare
+        write_predictions(path, answers, split.name, split.records, method.box_format)
+        cause = "Interrupted." if isinstance(error, KeyboardInterrupt) else describe(error)
+        raise UserError(f"{cause}\nIts {len(answers)} answers so far are in {path}.") from error
+
+
+def checked(answer: Any, place: str) -> Answer:
+    try:
+        if not isinstance(answer, Answer):
+            raise ValueError(f"it is a {type(answer).__name__}, not an Answer")
+        boxes, scores = checked_numbers(answer.boxes, answer.scores)
+    except ValueError as problem:
+        raise UserError(f"{FAULTY} {place}: {problem}") from None
+    return replace(answer, boxes=boxes, scores=scores)
