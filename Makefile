@@ -26,7 +26,7 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-compile -r requirements.txt -e .
 	touch $@
 
-# Where micromamba is at hand, spaCy's model comes from conda-forge. Elsewhere spaCy fetches it
+# Where micromamba is at hand, spaCy's model comes from conda-forge. Elsewhere it is fetched
 # on first use.
 .venv/installed-dev: .venv/installed requirements-dev.txt
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt

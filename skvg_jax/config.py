@@ -98,11 +98,10 @@ def _check_names(config: Any, file: Path) -> None:
         known = settings_of(load_config(str(shipped)))
     for name in (name for name in given if name not in known):
         near = nearest(name, known)
-        a_slip = (
-            difflib.SequenceMatcher(None, name.split(".")[-1], near.split(".")[-1]).ratio() > 0.8
-        )
-        is_open = name.startswith(("model.", "pretrained."))
-        if not is_open or (a_slip and near.rpartition(".")[0] == name.rpartition(".")[0]):
+        ours, theirs = name.rpartition(".")[2], near.rpartition(".")[2]
+        likeness = difflib.SequenceMatcher(None, ours, theirs).ratio()
+        a_slip = ours != theirs and (likeness > 0.85 or sorted(ours) == sorted(theirs))
+        if a_slip or not name.startswith(("model.", "pretrained.")):
             raise UserError(f"There is no setting {name}. Did you mean {near}?")
 
 

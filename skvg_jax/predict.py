@@ -42,8 +42,8 @@ def main() -> None:
     with progress("Loading the method"):
         grounder = Grounder(arguments.config, workdir=arguments.workdir, overrides=overrides)
     if arguments.out:
-        method = arguments.workdir or config_file(arguments.config or "cast")
-        reads = (requests[""].image, method, *files_named(grounder.config))
+        source = arguments.workdir or config_file(arguments.config or "cast")
+        reads = (requests[""].image, source, *files_named(grounder.config))
         check_outputs({"--out": arguments.out}, reads)
     if arguments.requests:
         check_each(arguments.requests, requests.items(), lambda r: grounder.check(*r[1:]))

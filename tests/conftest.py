@@ -1,10 +1,20 @@
 import os
 
+import hypothesis
 import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # tiny models compile for longer than they run
+
+_PATIENT = {
+    "deadline": None,
+    "database": None,
+    "suppress_health_check": list(hypothesis.HealthCheck),
+}
+hypothesis.settings.register_profile("quick", max_examples=100, derandomize=True, **_PATIENT)
+hypothesis.settings.register_profile("long", max_examples=10_000, derandomize=False, **_PATIENT)
+hypothesis.settings.load_profile("quick")
 
 
 def pytest_addoption(parser):

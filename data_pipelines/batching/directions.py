@@ -43,10 +43,11 @@ _PLAINLY_A_SIDE = re.compile(
             rf"\b{_SIDE}(?:[ -]?most|wards?)\b",
             rf"\b(?:the|his|her|their|its|at|on|in|\w+['’]s) {_DEGREES}*{_SIDE}(?:[ -]?hand)?[ -]"
             rf"(?:{_PART}|{_LIMB})\b(?![ -](?:wo)?man\b| of (?:history|the law)\b)",
-            rf"\b(?:the|just|immediately|directly|slightly|stands|sits) {_SIDE} of\b(?! way\b)",
+            rf"\b(?:just|immediately|directly|slightly|stands|sits) {_SIDE} of\b",
+            rf"\bthe {_SIDE} of (?:the )?(?:image|picture|photo|frame|two)\b",
             rf"\b{_SIDE}(?:[ -]to[ -]| ?[-–/] ?){_SIDE}\b",
             rf"[(\[](?:{_SIDE}|(?-i:[LR]))[)\]]|(?:^|(?<=[.;] )){_SIDE}:",
-            rf"(?<=\w), {_SIDE},(?= (?:and|with|who|in|of|\w+s)\b)",
+            rf"(?<=[a-z] )(?-i:[A-Z])\w+, {_SIDE},(?= (?:and|with|who|in|of|\w+s)\b)",
             r"(?<![\w-])(?:l(?: ?[-–/] ?|[ -]to[ -])r|r(?: ?[-–/] ?|[ -]to[ -])l)(?![\w-])",
         )
     ),
@@ -71,9 +72,10 @@ _PLACES = _any(
     r"""top bottom up down high low upper lower above below over under\w* beneath \w+ground fore
     back front rear ahead behind beside besides between among\w* amid\w* around next near\w*
     close\w* far distan\w+ away apart aside along\w* across opposite beyond past by against
-    facing flank\w* surround\w* middle mid\w* cent(?:er|re|ral)\w* corners? edges? ends?
-    sides? half margins? rows? lines? queue inside outside inner outer \w+wards? here there
-    visible hidden cut cropped partly image photo\w* picture\w* frame shot scene view camera screen"""
+    facing flank\w* surround\w* middle mid\w* cent(?:er|re|ral)\w* corners?
+    edges? ends? sides? half margins? rows? lines? queue inside outside inner outer
+    \w+wards? here there visible hidden cut cropped partly image photo\w* picture\w* frame shot
+    scene view camera screen"""
 )
 _COUNTS = _any(
     r"""\d+ one two three four five six seven eight nine ten eleven twelve \w+teen dozens?

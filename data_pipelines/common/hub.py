@@ -28,9 +28,8 @@ def model_file(source: str, *filenames: str) -> Path:
     folder, revision = Path(source).expanduser(), REVISIONS.get(source)
     with _explained(source, filenames[0]):
         for name in filenames:
-            if folder.is_dir():
-                path = folder / name
-            else:
+            path: Any = folder / name
+            if not folder.is_dir():
                 path = hub.try_to_load_from_cache(source, name, revision=revision)
             if isinstance(path, str | Path) and Path(path).is_file():
                 return Path(path)

@@ -36,8 +36,8 @@ def cache_folder(chosen: str = "") -> epath.Path:
     return absolute(chosen or os.environ.get("SKVG_CACHE") or DEFAULT_CACHE)
 
 
-def read_file(path: str | os.PathLike[str]) -> bytes:
-    path = absolute(path)
+def read_file(name: str | os.PathLike[str]) -> bytes:
+    path = absolute(name)
     with path.open("rb") as file:
         return read_limited(file, path, path.stat().length)
 
@@ -49,9 +49,9 @@ def file_stamp(path: str | os.PathLike[str]) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str], mode: str = "w") -> Iterator[IO[Any]]:
+def replacing(name: str | os.PathLike[str], mode: str = "w") -> Iterator[IO[Any]]:
     """Readers see the old file or the whole new one. A device or pipe is written as it is."""
-    path = absolute(path)
+    path = absolute(name)
     is_device = is_local(path) and os.path.exists(path) and not os.path.isfile(path)
     path = epath.Path(os.path.realpath(path)) if is_local(path) and not is_device else path
     partial = path if is_device else path.with_name(f".{os.getpid()}-{path.name[:50]}.partial")

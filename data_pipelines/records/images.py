@@ -38,16 +38,19 @@ def open_photo(content: bytes, reduce: bool = True) -> Photo:
             raise OSError("the JPEG is truncated")
         return first
     with _opened(io.BytesIO(content)) as image:
+        _check_readable(image)
         size = _upright_size(image)
         if reduce and (factor := max(size) // _LEAST_REDUCED_SIDE) > 1:
             image.draft(None, (-(-image.width // factor), -(-image.height // factor)))
         return Photo(upright_rgb(image, reduce), size)
 
 
-def upright_size(file: str | IO[bytes]) -> tuple[int, int]:
-    """From the file's header."""
+def upright_size(file: IO[bytes]) -> tuple[int, int]:
+    """Without decoding the picture."""
     with _opened(file) as image:
-        return _upright_size(image)
+        # Pillow would decode a PNG to look for EXIF data at its end.
+        plain = image.format == "PNG" and "exif" not in image.info and b"eXIf" not in file.read()
+        return image.size if plain else _upright_size(image)
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:
@@ -75,16 +78,11 @@ def _opened(file: str | IO[bytes]) -> Iterator[Image.Image]:
 
 def upright_rgb(image: Image.Image, reduce: bool = False) -> Image.Image:
     """The picture as a viewer shows it."""
-    if not 0 < image.width * image.height <= MOST_PIXELS:
-        raise OSError(_TOO_LARGE if all(image.size) else "it has no pixels")
-    # Of 16-bit colour, Pillow keeps the upper byte alone.
-    cut_to_8_bits = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    _check_readable(image)
     image.load()
     info = image.info | {"exif": image.getexif().tobytes()} if image.getexif() else image.info
     if image.mode[0] in "IF":
         image = _to_8_bits(image)
-    elif cut_to_8_bits and image.mode.startswith("RGB"):
-        _check_not_black(max(high for _, high in image.getextrema()[:3]), 255, "16-bit colour")  # type: ignore[misc]
     if image.mode not in ("RGB", "L", "RGBA") or "transparency" in image.info:
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     if image.mode == "RGBA":
@@ -96,6 +94,16 @@ def upright_rgb(image: Image.Image, reduce: bool = False) -> Image.Image:
     image.info = {key: value for key, value in info.items() if key != "transparency"}
     ImageOps.exif_transpose(image, in_place=True)
     return image
+
+
+def _check_readable(image: Image.Image) -> None:
+    """Before it is decoded."""
+    if not 0 < image.width * image.height <= MOST_PIXELS:
+        raise OSError(_TOO_LARGE if all(image.size) else "it has no pixels")
+    tiles = getattr(image, "tile", ())
+    if image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in tiles):
+        # Pillow keeps the upper byte alone, where 10 or 12 bits in use would leave nearly nothing.
+        _check_not_black(np.asarray(image)[..., :3].max(), 255, "16-bit colour")
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

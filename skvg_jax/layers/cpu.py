@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax import ad_checkpoint
 from jax.custom_derivatives import SymbolicZero, linear_call
 from jaxtyping import Array, Float
 
@@ -48,6 +49,19 @@ def deformable_tiles(positions: int) -> tuple[int, int]:
     return -(-positions // _SAMPLES_IN_CACHE), 1 if 9 * positions <= _SAMPLES_IN_CACHE else 9
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def checkpoint_name(x: Array, name: str) -> Array:
+    """Stores bfloat16 as bits, since XLA copies a loop's whole store to float32 to slice it."""
+    return x
+
+
+@checkpoint_name.defjvp
+def _name_the_bits(name: str, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    [x] = primals
+    bits = x.view(jnp.uint16) if x.dtype == jnp.bfloat16 else x
+    return ad_checkpoint.checkpoint_name(bits, name).view(x.dtype), tangents[0]
+
+
 class FlatLayerNorm(nnx.LayerNorm):
     """With a leading axis of one, the weights' gradients are summed ten times as slowly."""
 
@@ -63,6 +77,7 @@ class SpaceFirstGroupNorm(nnx.GroupNorm):
             means = x.mean((1, 2)).reshape(len(x), 1, 1, self.num_groups, -1).mean(-1)
             return means.repeat(self.group_size, -1)
 
+        assert self.scale is not None and self.bias is not None
         centred = x.astype(jnp.float32) - group_mean(x.astype(jnp.float32))
         gain = jax.lax.rsqrt(group_mean(jnp.square(centred)) + self.epsilon) * self.scale
         return (centred * gain + self.bias).astype(x.dtype)

@@ -68,7 +68,7 @@ def _convolve(cells: Cells, corners: Corners, weights: Weights, kernel: Kernel) 
     kernel = kernel.astype(cells.dtype)
     zeros = jnp.zeros((corners[0, 0, 0].size * len(kernel) // 9, kernel.shape[-1]))
 
-    def add_group(total: Array, group: tuple[Corners, Weights, Array]) -> tuple[Array, None]:
+    def add_group(total: Array, group: tuple) -> tuple[Array, None]:
         return total + einsum("ni,io->no", _samples(cells, *group), group[2]), None
 
     return jax.lax.map(

@@ -33,8 +33,8 @@ conv_general_dilated = _by_platform(jax.lax.conv_general_dilated, cpu.conv_gener
 _DENSE: Any = {"kernel_init": nnx.initializers.xavier_uniform(), "promote_dtype": _in_input_dtype}
 _NORM: Any = {"epsilon": 1e-5, "use_fast_variance": False, "promote_dtype": _in_input_dtype}
 
-Linear = partial(nnx.Linear, dot_general=_dot_general, **_DENSE)
-Conv = partial(nnx.Conv, conv_general_dilated=conv_general_dilated, **_DENSE)
+Linear: Any = partial(nnx.Linear, dot_general=_dot_general, **_DENSE)
+Conv: Any = partial(nnx.Conv, conv_general_dilated=conv_general_dilated, **_DENSE)
 Conv3x3 = partial(Conv, kernel_size=(3, 3), padding=1)
 LayerNorm = partial(_by_platform(nnx.LayerNorm, cpu.FlatLayerNorm), **_NORM)
 GroupNorm = partial(_by_platform(nnx.GroupNorm, cpu.SpaceFirstGroupNorm), **_NORM)

@@ -7,10 +7,16 @@ from typing import Any
 import jax
 from jax.ad_checkpoint import checkpoint_name
 
+from skvg_jax.core.platform import on_cpu
+from skvg_jax.layers import cpu
+
 # `with rematerialise(True):` turns it on for whatever is traced inside.
 rematerialise = jax.make_user_context(False)
-# Marks a small but costly result, which is stored all the same.
-saved = functools.partial(checkpoint_name, name="saved")
+
+
+def saved(x: jax.Array) -> jax.Array:
+    """Marks a small but costly result, which is stored all the same."""
+    return (cpu.checkpoint_name if on_cpu() else checkpoint_name)(x, "saved")
 
 
 def remat(block: Callable[..., Any]) -> Callable[..., Any]:

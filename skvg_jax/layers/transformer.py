@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
@@ -13,7 +13,12 @@ from skvg_jax.layers.dropout import Rngs, dropout
 from skvg_jax.layers.linear import LayerNorm, Linear
 from skvg_jax.layers.remat import remat
 
-gelu = partial(jax.nn.gelu, approximate=False)
+
+def gelu(x: Array) -> Array:
+    """The exact GELU, in float32."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,

@@ -40,7 +40,7 @@ def main() -> None:
     refuse_idle(overrides, [(config, "fit")])
     if arguments.folds == 1 or arguments.folds < 0:
         raise UserError("--folds takes 2 or more.")
-    reads = (config_file(arguments.config), *files_named(config))
+    reads = (str(config_file(arguments.config)), *files_named(config))
     check_outputs({"--out": arguments.out}, reads, [source_of(config.data).location])
 
     data = prepare(config.data)

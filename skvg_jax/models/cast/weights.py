@@ -109,7 +109,7 @@ def without_stages(weights: Weights, stages: Collection[str]) -> Weights:
 def load_weights(path: str) -> Weights:
     """From `path`, or from the shipped file if that is empty."""
     try:
-        stored = {"version": 1} | json_object(read_file(path or SHIPPED), path)
+        stored: dict = {"version": 1} | json_object(read_file(path or SHIPPED), path)
         if stored["version"] != FORMAT_VERSION:
             raise UserError(f"{path} is of version {stored['version']}: it needs a newer skvg-jax.")
         return np.array([stored["weights"][name] for name in PRIORS], np.float32)

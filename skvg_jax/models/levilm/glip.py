@@ -17,7 +17,7 @@ from skvg_jax.layers.dyhead import DyConv
 from skvg_jax.layers.fpn import FeaturePyramid
 from skvg_jax.layers.fusion import Fusion, ImageFeatures, TextFeatures
 from skvg_jax.layers.linear import FeatureMap, Linear, einsum
-from skvg_jax.layers.remat import remat
+from skvg_jax.layers.remat import remat, saved
 from skvg_jax.layers.swin import Swin
 from skvg_jax.layers.transformer import TransformerLayer
 
@@ -65,7 +65,7 @@ class TowerLayer(nnx.Module):
         shapes: LevelShapes,
         rngs: Rngs = None,
     ) -> tuple[ImageFeatures, TextFeatures]:
-        image, text = self.fusion(image, text, mask, rngs)
+        image, text = self.fusion(saved(image), text, mask, rngs)
         text = self.text_layer(text, mask, rngs=rngs)
         return flatten_levels(self.dyconv(split_levels(image, shapes))), text
 

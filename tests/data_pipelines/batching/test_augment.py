@@ -47,6 +47,7 @@ def test_sides_swap_as_whole_words(text, swapped):
         *("It was the right thing to do.", "the right to vote", "Right, said Fred.", "a lefty"),
         *("Clockwise from the top: Ann, Ben.", "the man at three o'clock", "Front L is Ann."),
         *("Pictured: Ann, Ben and Cy.", "the third man in the row", "Ann → Ben"),
+        *("She has the right of appeal.", "It was late, right, and we went home."),
     ],
 )
 def test_a_scene_is_not_flipped_unless_every_direction_is_plainly_a_side(text):

@@ -1,6 +1,7 @@
 """The prepared dataset: what it holds, when it is rebuilt, and what stops it."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -201,3 +202,27 @@ def test_links_are_written_and_kept_under_their_resolver(data, tmp_path):
     shutil.copy(file, data)
     given = prepare(config_for(data, text="qks", coref="given"))
     assert given.split("train").scenes == prepared.split("train").scenes
+
+
+def test_a_changed_image_of_the_same_size_and_time_is_noticed_and_a_touched_one_is_not(tmp_path):
+    red, blue = (encoded(picture(colour), "BMP") for colour in ("red", "blue"))
+    data = write_folder(tmp_path / "data", files_of({"test": [record("a.bmp")]}, {"a.bmp": red}))
+    file, first = data / "images/a.bmp", prepare(config_for(data))
+    file.touch()
+    assert prepare(config_for(data)).folder == first.folder
+    before = file.stat()
+    file.write_bytes(blue)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert target_colour(prepare(config_for(data)).split("test")) == (0, 0, 255)
+
+
+def test_a_training_image_that_is_held_out_too_is_left_out_and_named(data, caplog):
+    (data / "images/c.png").write_bytes(encoded(picture("blue"), "BMP"))
+    prepared = prepare(config_for(data))
+    for keep, names in ((True, {"images/a.png", "images/b.jpg"}), (False, {"images/a.png"})):
+        [train] = prepared.for_fitting(["train"], keep)
+        assert {scene.image_name for scene in train.scenes if scene.stories} == names
+    assert "images/b.jpg = images/c.png in test" in caplog.text
+    write_folder(data, files_of(SPLITS | {"val": [record()]}, {}))
+    with pytest.raises(UserError, match=r"(?s)No image is left.*keep_leaked"):
+        prepare(config_for(data)).for_fitting(["train"], False)

@@ -1,7 +1,9 @@
 """Pictures in every common form, their names, and boxes drawn on them."""
 
 import io
+import struct
 import unicodedata
+import zlib
 
 import numpy as np
 import pytest
@@ -39,6 +41,11 @@ def cut_out():
     return Image.fromarray(pixels)
 
 
+def deep(white, kind, format="TIFF"):
+    values = np.asarray(GREY.convert("L")) / 255 * white
+    return encoded(Image.fromarray(values.astype(kind)), format)
+
+
 FORMS = {
     "greyscale": encoded(GREY.convert("L"), "JPEG"),
     "palette": encoded(GREY.quantize()),
@@ -48,6 +55,12 @@ FORMS = {
     "CMYK": encoded(GREY.convert("CMYK"), "JPEG"),
     "16-bit": encoded(Image.fromarray(np.asarray(GREY.convert("L"), np.uint16) * 257)),
     "WebP": encoded(GREY, "WEBP"),
+    "HEIC": encoded(GREY, "HEIF", quality=95),
+    "no end marker": encoded(GREY, "JPEG")[:-2],
+    "progressive, no end marker": encoded(GREY, "JPEG", progressive=True)[:-2],
+    **{f"{bits}-bit, not widened": deep(2**bits - 1, "u2", "PNG") for bits in (10, 12, 14)},
+    "32-bit, 8 used": deep(255, "i4"),
+    **{f"float to {white}": deep(white, "f4") for white in (1, 255, 65535)},
 }
 
 
@@ -85,6 +98,49 @@ def test_a_truncated_file_is_refused(format):
 def test_too_many_pixels_are_refused_from_the_header_alone(side):
     with pytest.raises(OSError, match="limit of 100 megapixels"):
         open_photo(f"P6 {side} {side} 255\n".encode())
+
+
+def colour_png(high):
+    """16-bit RGB, which Pillow cannot write."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(struct.pack(">B3H", 0, high, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixels, b"IEND")))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [deep(2**30, "i4"), deep(-9, "i4"), deep(np.nan, "f4"), deep(3, "f4"), colour_png(4095)],
+    ids=["wide", "negative", "nan", "HDR", "12-bit colour"],
+)
+def test_a_depth_whose_white_is_unknown_is_refused(content):
+    with pytest.raises(OSError, match="save it in 8 bits"):
+        open_photo(content)
+
+
+def test_16_bits_keep_their_true_brightness():
+    assert open_photo(colour_png(40000)).image.getpixel((0, 0)) == (156, 0, 0)
+    dark = encoded(Image.fromarray(np.full((2, 2), 15 * 257, np.uint16)))
+    assert open_photo(dark).image.getpixel((0, 0)) == (15, 15, 15)
+
+
+def test_a_phones_sideways_heic_is_upright():
+    exif = Image.Exif()
+    exif[274] = 6
+    assert_reads_as_grey(
+        encoded(GREY.transpose(STORED_AS[6]), "HEIF", exif=exif.tobytes(), quality=95)
+    )
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_huge_photo_is_reduced_but_keeps_its_size(format):
+    exif = Image.Exif()
+    exif[274] = 6
+    image, size = open_photo(encoded(Image.new("RGB", (12000, 60)), format, exif=exif))
+    assert size == (60, 12000) and 4000 <= image.height <= 6000 and image.width <= 30
 
 
 NAMES = {  # in the annotations, and on disk

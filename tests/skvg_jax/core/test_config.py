@@ -4,6 +4,7 @@ import pytest
 
 from data_pipelines.errors import UserError
 from skvg_jax.config import load_config
+from skvg_jax.core.settings import refuse_idle
 from tests.commands import refusal
 
 
@@ -42,3 +43,48 @@ def test_a_hub_that_cannot_be_reached_says_what_to_do(tmp_path, monkeypatch):
         arguments = ["--config", "kevili", "--config.data.generated=(20,3,7)"]
         message = refusal("skvg_jax.train", *arguments, "--workdir", tmp_path / "run")
     assert "could not be fetched" in message and "local path" in message
+
+
+def own_config(tmp_path, statement):
+    lines = ("config = load_config('kevili')", statement, "return config")
+    header = "from skvg_jax.config import load_config\ndef get_config():"
+    (tmp_path / "mine.py").write_text("\n    ".join((header, *lines)))
+    return load_config(str(tmp_path / "mine.py"))
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("config.batch_sise = 8", "Did you mean batch_size"),
+        ("config.data.augment.flips = 0.0", "Did you mean data.augment.flip"),
+        ("config.learning_rate = 1.0", "Did you mean optimizer.learning_rate"),
+        ("config.model.dropuot = 0.0", "Did you mean model.dropout"),
+        ("config.pretrained.bret = 'random'", "Did you mean pretrained.bert"),
+        ("config = {}", "Start from base_config"),
+        ("1 / 0", r"ZeroDivisionError.*mine\.py, line 4"),
+    ],
+)
+def test_a_slip_in_a_config_file_is_named(tmp_path, statement, message):
+    with pytest.raises(UserError, match=message):
+        own_config(tmp_path, statement)
+
+
+def test_a_new_setting_of_the_model_is_kept(tmp_path):
+    assert own_config(tmp_path, "config.model.temperature = 2.0").model.temperature == 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "use", "overrides"),
+    [
+        ("kevili", "evaluate", ["optimizer.learning_rate=1"]),
+        ("kevili", "evaluate", ["pretrained.bert=random"]),
+        ("cast", "train", ["batch_size=8"]),
+        ("cast", "predict", ["data.box_format=corner"]),
+        ("kevili", "train", ["epochs=1", "total_steps=5"]),
+        ("kevili", "train", ["pretrained.bert=random", "init_from=run"]),
+    ],
+)
+def test_an_override_with_no_effect_is_refused(spec, use, overrides):
+    flags = [f"--config.{override}" for override in overrides]
+    with pytest.raises(UserError, match=f"{flags[0].partition('=')[0]} would have no effect"):
+        refuse_idle(flags, [(load_config(spec, flags), use)])

@@ -14,10 +14,12 @@ from data_pipelines.linguistics.analyser import Analyser
 from data_pipelines.linguistics.reading import Reading
 from data_pipelines.records.scenes import Query, Scene, Story
 from skvg_jax.models import cast
-from skvg_jax.models.cast import fitting, method
+from skvg_jax.models.cast import fit, fitting, method
 from skvg_jax.models.cast.detector import PatchDetections
 from skvg_jax.models.cast.portraits import portray
 from skvg_jax.models.cast.weights import SHIPPED, column, load_weights, save_weights
+from tests.commands import call
+from tests.datasets import red_boxes
 
 SIZE = (900, 450)
 LEFT, MIDDLE, RIGHT = (0.05, 0.2, 0.25, 0.9), (0.4, 0.2, 0.6, 0.9), (0.75, 0.2, 0.95, 0.9)
@@ -240,3 +242,9 @@ def test_cast_imports_no_heavy_library():
     heavy = "{'torch', 'transformers', 'spacy', 'tensorflow'}"
     code = f"import sys, skvg_jax.models.cast; sys.exit(bool({heavy} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_nothing_is_fitted_on_a_test_split(tmp_path):
+    data, _ = red_boxes(tmp_path / "data", testa=2, testb=2)
+    with pytest.raises(UserError, match="train or val split"):
+        call(fit, "--data", data, "--out", tmp_path / "weights.json")

@@ -1,6 +1,9 @@
 """Any folder that transformers' `from_pretrained` takes will do."""
 
+import argparse
+import collections
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ import transformers
 from data_pipelines.common.hub import pretrained_tokenizer
 from data_pipelines.errors import UserError
 from skvg_jax.weights.bert import check_sizes
-from skvg_jax.weights.files import read_tensors
+from skvg_jax.weights.files import read_pytorch, read_tensors
 
 SIZES = {"vocabulary": 7, "width": 8, "depth": 1, "heads": 2, "hidden": 16}
 
@@ -55,3 +58,30 @@ def test_a_tokenizer_comes_from_a_bare_vocabulary_and_follows_its_changes(tmp_pa
         special = "[PAD] [UNK] [CLS] [SEP] [MASK]"
         (tmp_path / "vocab.txt").write_text("\n".join(f"{special} {words}".split()))
         assert pretrained_tokenizer(str(tmp_path)).encode("Anna ball").ids == [2, *ids, 3]
+
+
+def test_a_trainers_checkpoint_gives_its_model(tmp_path):
+    stored = {
+        "model": {"module.weight": torch.ones(2)},
+        "optimizer": {"state": collections.defaultdict(dict, {0: {"exp_avg": torch.ones(2)}})},
+        "scheduler": argparse.Namespace(best=np.float64(0.5), milestones=np.arange(3)),
+    }
+    torch.save(stored, tmp_path / "glip.pth")
+    assert read_pytorch(tmp_path / "glip.pth")["weight"].tolist() == [1, 1]
+
+
+class RunsCode:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_a_corrupt_or_executable_checkpoint_is_refused(tmp_path):
+    torch.save({"model": {"x": RunsCode(tmp_path / "ran")}}, tmp_path / "code.pth")
+    (tmp_path / "cut.pth").write_bytes((tmp_path / "code.pth").read_bytes()[:100])
+    for name in ("code.pth", "cut.pth"):
+        with pytest.raises(UserError, match="Download the official checkpoint again"):
+            read_pytorch(tmp_path / name)
+    assert not (tmp_path / "ran").exists()

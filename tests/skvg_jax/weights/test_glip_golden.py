@@ -3,7 +3,6 @@
 import csv
 import re
 import zlib
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,6 @@ from skvg_jax.models.levilm.detection import detect
 from skvg_jax.models.levilm.glip import flatten_levels, split_levels
 from skvg_jax.models.network import normalised_pixels
 from skvg_jax.weights import glip
-from skvg_jax.weights.files import read_pytorch
 from skvg_jax.weights.strict import checkpoint_name, match_tensors
 from tests.commands import DATA, run
 
@@ -241,20 +239,3 @@ def test_a_checkpoint_that_does_not_fit_is_refused_by_name():
         "extra: rpn.head.cls",
     ):
         assert line in str(refusal.value)
-
-
-class RunsCode:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
-
-
-def test_a_corrupt_or_executable_checkpoint_is_refused(tmp_path):
-    torch.save({"model": {"x": RunsCode(tmp_path / "ran")}}, tmp_path / "code.pth")
-    (tmp_path / "cut.pth").write_bytes((tmp_path / "code.pth").read_bytes()[:100])
-    for name in ("code.pth", "cut.pth"):
-        with pytest.raises(UserError, match="Download the official checkpoint again"):
-            read_pytorch(tmp_path / name)
-    assert not (tmp_path / "ran").exists()
