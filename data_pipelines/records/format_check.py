@@ -1,5 +1,6 @@
 """Refuses annotations whose numbers show another convention than the one they are read in."""
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
 
@@ -41,10 +42,16 @@ def check_annotation_format(
             f"and y are the centre, in pixels. Pass --box_format {likely[0]}{others}.{confirm}"
         )
     if not stated and _misfits("corner", numbers, sizes) <= 0.05:
-        _log.info(
-            "Reading x and y as each box's centre, as in SK-VG. If they are its top-left corner, "
-            "which these numbers do not rule out, pass --box_format corner."
-        )
+        _say_once_that_centres_are_assumed(source.name)
+
+
+@functools.cache
+def _say_once_that_centres_are_assumed(dataset: str) -> None:
+    _log.info(
+        "Reading x and y as each box's centre, as in SK-VG. If those of %s are top-left corners, "
+        "which their numbers do not rule out, pass --box_format corner.",
+        dataset,
+    )
 
 
 def sampled_sizes(sizes_of: Callable[[Sequence[str]], Sizes], images: Sequence[str]) -> Sizes:

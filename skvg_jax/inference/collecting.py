@@ -28,6 +28,8 @@ def collect_answers(
     place_of = f"{split.name}[{{}}]".format
     try:
         for index, answer in method.answer_split(split.blind):
+            if index in answers or index not in range(len(split.records)):
+                raise UserError(f"{FAULTY} {place_of(index)} is answered twice, or is no record.")
             answers[int(index)] = checked(answer, place_of(index))
         return in_pixels(
             answers,
