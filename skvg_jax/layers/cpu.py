@@ -21,9 +21,16 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
     return _bfloat16_einsum(spec, a, b).astype(a.dtype)
 
 
-def dot_general(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-    """For `nnx.Linear`, which contracts the input's last axis."""
-    return einsum("ni,io->no", x.reshape(-1, len(kernel)), kernel).reshape(*x.shape[:-1], -1)
+def _linear(x: Array, kernel: Array, bias: Array | int = 0) -> Array:
+    """The bias is added in float32 and two dimensions, where its gradient is summed fastest."""
+    product = _bfloat16_einsum if x.dtype == jnp.bfloat16 else einsum
+    y = product("ni,io->no", x.reshape(-1, len(kernel)), kernel) + bias
+    return y.astype(x.dtype).reshape(*x.shape[:-1], kernel.shape[1])
+
+
+class FlatLinear(nnx.Linear):
+    def __call__(self, x: Float[Array, "... inputs"]) -> Array:  # type: ignore[override]
+        return _linear(x, self.kernel[...], 0 if self.bias is None else self.bias[...])
 
 
 def conv_general_dilated(
@@ -32,16 +39,16 @@ def conv_general_dilated(
     """As a matrix product, since the convolutions have no bfloat16 kernels and slow gradients."""
     size, stride, matrix = len(kernel), strides[0], kernel.reshape(-1, kernel.shape[-1])
     if size == 1:
-        return dot_general(x[:, ::stride, ::stride], matrix)
+        return _linear(x[:, ::stride, ::stride], matrix)
     if size != 3:
         return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
     x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
     (height, width), (inputs, outputs) = np.subtract(x.shape[1:3], 2), kernel.shape[2:]
     taps = [np.s_[:, i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(3, 3)]
     if stride == 1 and 4 * outputs <= inputs:  # fewer outputs than inputs to move
-        each = jnp.split(dot_general(x, jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)), 9, -1)
+        each = jnp.split(_linear(x, jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)), 9, -1)
         return reduce(jnp.add, (y[tap] for y, tap in zip(each, taps, strict=True)))
-    return dot_general(jnp.concatenate([x[tap] for tap in taps], -1), matrix)
+    return _linear(jnp.concatenate([x[tap] for tap in taps], -1), matrix)
 
 
 def deformable_tiles(positions: int) -> tuple[int, int]:

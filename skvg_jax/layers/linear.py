@@ -28,12 +28,11 @@ def _by_platform(plain: Callable[..., Any], faster_on_cpu: Callable[..., Any]) -
     return lambda *args, **kwargs: (faster_on_cpu if on_cpu() else plain)(*args, **kwargs)
 
 
-_dot_general = _by_platform(jax.lax.dot_general, cpu.dot_general)
 conv_general_dilated = _by_platform(jax.lax.conv_general_dilated, cpu.conv_general_dilated)
 _DENSE: Any = {"kernel_init": nnx.initializers.xavier_uniform(), "promote_dtype": _in_input_dtype}
 _NORM: Any = {"epsilon": 1e-5, "use_fast_variance": False, "promote_dtype": _in_input_dtype}
 
-Linear: Any = partial(nnx.Linear, dot_general=_dot_general, **_DENSE)
+Linear = partial(_by_platform(nnx.Linear, cpu.FlatLinear), **_DENSE)
 Conv: Any = partial(nnx.Conv, conv_general_dilated=conv_general_dilated, **_DENSE)
 Conv3x3 = partial(Conv, kernel_size=(3, 3), padding=1)
 LayerNorm = partial(_by_platform(nnx.LayerNorm, cpu.FlatLayerNorm), **_NORM)
