@@ -62,7 +62,7 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def _opened(file: str | IO[bytes]) -> Iterator[Image.Image]:
+def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
     try:
         with Image.open(file) as image:
             yield image
@@ -80,7 +80,7 @@ def upright_rgb(image: Image.Image, reduce: bool = False) -> Image.Image:
     """The picture as a viewer shows it."""
     _check_readable(image)
     image.load()
-    info = image.info | {"exif": image.getexif().tobytes()} if image.getexif() else image.info
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if image.mode[0] in "IF":
         image = _to_8_bits(image)
     if image.mode not in ("RGB", "L", "RGBA") or "transparency" in image.info:
@@ -91,7 +91,8 @@ def upright_rgb(image: Image.Image, reduce: bool = False) -> Image.Image:
     if reduce and (factor := max(image.size) // _LEAST_REDUCED_SIDE) > 1:
         image = image.reduce(factor)
     image = image.convert("RGB")
-    image.info = {key: value for key, value in info.items() if key != "transparency"}
+    image.info = {}
+    image.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(image, in_place=True)
     return image
 

@@ -53,13 +53,14 @@ def apply_to_each(configs: Sequence[ConfigDict], overrides: Sequence[str]) -> No
 def refuse_idle(overrides: Sequence[str], uses: Sequence[tuple[ConfigDict, Use]]) -> None:
     """Refuses an override that takes effect in none of these uses of a config."""
     names = list(map(_name, overrides))
-    for name in names:
-        reasons = [_why_idle(name, names, *use) for use in uses if name in settings_of(use[0])]
+    for name, override in dict(zip(names, overrides, strict=True)).items():
+        reasons = [_why_idle(override, names, *use) for use in uses if name in settings_of(use[0])]
         if all(reasons):
             raise UserError(f"--config.{name} would have no effect: {reasons[0]}. Leave it out.")
 
 
-def _why_idle(name: str, names: Sequence[str], config: ConfigDict, use: Use) -> str | None:
+def _why_idle(override: str, names: Sequence[str], config: ConfigDict, use: Use) -> str | None:
+    name, replaced = _name(override), override.partition("=")[2] not in config.data.values()
     start, length = r"pretrained\..*|init_from|seed|data\.tokenizer", "epochs|total_steps"
     training = r"optimizer\..*|batch_size|\w+_every|fsdp|microbatches|remat|data\.augment\..*"
     dataset = r"data\.(source|generated|box_format|skip_invalid|cache)"
@@ -67,15 +68,12 @@ def _why_idle(name: str, names: Sequence[str], config: ConfigDict, use: Use) -> 
     reasons = (
         (use == "file", rf"(?!label\.|{dataset}).*", "a predictions file runs no model"),
         (use != "train" or not trains(config), training, "nothing is trained"),
-        (
-            use == "fit",
-            r"label\..*|model\.weights",
-            "fitting starts from the priors, and has no table",
-        ),
+        (use == "fit", r"label\..*|model\.weights", "it fits from the priors, with no table"),
         (use in ("evaluate", "predict"), r"data\.keep_leaked", "nothing is trained"),
         (trained, f"{start}|{length}", "the run is already trained"),
         (use == "predict", rf"{dataset}|label\..*|eval_batch_size", "no dataset is scored"),
         ("total_steps" in names and config.total_steps, "epochs", "total_steps is given too"),
+        (replaced, r"data\.(source|box_format)", "--data or --box_format replaces it"),
         (config.data.source, r"data\.generated", "the data comes from --data"),
         (config.init_from, r"pretrained\..*", "the weights come from init_from"),
         (optimizer.decay == "cosine", r"optimizer\.drops", "the decay is a cosine"),

@@ -38,11 +38,13 @@ def conv_general_dilated(
 ) -> Array:
     """As a matrix product, since the convolutions have no bfloat16 kernels and slow gradients."""
     size, stride, matrix = len(kernel), strides[0], kernel.reshape(-1, kernel.shape[-1])
-    if size == 1:
-        return _linear(x[:, ::stride, ::stride], matrix)
-    if size != 3:
+    spacings = (*options.get("lhs_dilation", ()), *options.get("rhs_dilation", ()))
+    plain = {*spacings, options.get("feature_group_count", 1)} == {1} and len(set(strides)) == 1
+    if not plain or isinstance(padding, str) or kernel.shape[:-2] not in ((1, 1), (3, 3)):
         return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
     x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
+    if size == 1:
+        return _linear(x[:, ::stride, ::stride], matrix)
     (height, width), (inputs, outputs) = np.subtract(x.shape[1:3], 2), kernel.shape[2:]
     taps = [np.s_[:, i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(3, 3)]
     if stride == 1 and 4 * outputs <= inputs:  # fewer outputs than inputs to move

@@ -142,6 +142,7 @@ def test_every_table_counts_the_unanswered_and_an_empty_file_is_refused(data, tm
         ("--published", "needs SK-VG's test split"),
         ("--config.seed=1", "runs no model"),
         ("--config.data.text=q", "runs no model"),
+        ("--config.data.source=elsewhere", "replaces it"),
         ("--prediction_format=xyzw", "not one of"),
     ],
 )

@@ -136,6 +136,17 @@ def test_a_new_swin_has_moderate_gradients_on_a_padded_canvas():
     assert optax.tree.norm(gradients) < 100
 
 
+@pytest.mark.parametrize(
+    "options", [{"kernel_dilation": 2}, {"feature_group_count": 2}, {"padding": "SAME"}]
+)
+def test_a_convolution_keeps_flaxs_other_options(options):
+    x, options = normal(1, 6, 6, 4), {"padding": 1} | options
+    ours = Conv(4, 4, (3, 3), **options, rngs=nnx.Rngs(0))
+    theirs = nnx.Conv(4, 4, (3, 3), **options, rngs=nnx.Rngs(0))
+    theirs.kernel[...] = ours.kernel[...]
+    np.testing.assert_allclose(ours(x), theirs(x), atol=1e-5)
+
+
 def test_the_cpus_group_norm_is_flaxs():
     norm, x = GroupNorm(8, 2, rngs=nnx.Rngs(0)), jnp.asarray(3 + normal(2, 4, 5, 8))
     norm.scale[...], norm.bias[...] = normal(2, 8)
