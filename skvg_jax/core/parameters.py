@@ -19,11 +19,12 @@ class InitRngs(nnx.Rngs):
 
     def __init__(self, seed: jax.Array | int) -> None:
         key, default = jax.random.split(jax.random.key(seed))
-        self._keys = (jax.random.fold_in(key, draw) for draw in itertools.count())
+        draws = itertools.count()
+        self._next_key = lambda: jax.random.fold_in(key, next(draws))
         super().__init__(default)
 
     def params(self) -> jax.Array:
-        return next(self._keys)
+        return self._next_key()
 
 
 def parameters_of(model: nnx.Module) -> Parameters:

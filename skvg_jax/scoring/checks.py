@@ -83,18 +83,28 @@ def _likelier_format(
     if (measured := np.isfinite(sizes[:, 0])).any():
         numbers, truth, sizes = numbers[measured], truth[measured], sizes[measured]
     extents = sizes if measured.any() else np.tile(truth[:, 2:].max(0), (len(truth), 1))
-    least_iou = 0.5 if len(truth) >= 10 else 0.75  # a few boxes may hit by chance
-    hits, inside = {}, {}
-    for name, reading in PREDICTION_FORMATS.items():
-        overlap = iou_xyxy(reading.corners(numbers, extents), truth)
-        hits[name] = (overlap >= (0.5 if name == "xyxy" else least_iou)).mean()
-        inside[name] = reading.fits(numbers, sizes, share=0.5).mean()
-    possible = [name for name in PREDICTION_FORMATS if name != "xyxy" and inside[name] >= 0.9]
-    if not possible:
+    # Queries that share a target and an answer are one piece of evidence.
+    _, distinct = np.unique(np.hstack([numbers, truth]), axis=0, return_index=True)
+    numbers, truth, sizes, extents = (x[distinct] for x in (numbers, truth, sizes, extents))
+
+    def hits(name: str, shift: int = 0, least_iou: float = 0.5) -> float:
+        """With a shift, against other queries' targets: what that reading gets by luck."""
+        boxes = PREDICTION_FORMATS[name].corners(numbers, extents)
+        return (iou_xyxy(boxes, np.roll(truth, shift, 0)) >= least_iou).mean()
+
+    def inside(name: str) -> float:
+        return PREDICTION_FORMATS[name].fits(numbers, sizes, share=0.5).mean()
+
+    possible = [name for name in PREDICTION_FORMATS if name != "xyxy" and inside(name) >= 0.9]
+    best = max(possible, key=lambda name: (hits(name), name.startswith("xy")), default="xyxy")
+    if best == "xyxy" or hits(best) < hits("xyxy"):
         return None
-    best = max(possible, key=lambda name: (hits[name], name.startswith("xy")))
+    close = hits(best, least_iou=0.8) - 2 * hits("xyxy", least_iou=0.8)  # seldom by luck
+    if inside("xyxy") < 0.7 or close >= min(0.5, 3 / len(truth) + 0.03):
+        return best
+    if len(truth) < 10:  # too few to measure luck by
+        return None
+    shifts = np.linspace(1, len(truth) - 1, 9).astype(int)
+    luck = max(hits("xyxy"), float(np.mean([hits(best, shift) for shift in shifts])))
     crowded = PREDICTION_FORMATS[best].crowds(numbers, extents) < 1e-3
-    far_better = hits[best] >= max(2 * hits["xyxy"], hits["xyxy"] + 0.15)
-    better = hits[best] > hits["xyxy"]
-    impossible = inside["xyxy"] < 0.7 and hits[best] >= hits["xyxy"]
-    return best if far_better or (crowded and better) or impossible else None
+    return best if hits(best) >= 2 * luck + (2 if crowded else 4) / len(truth) + 0.03 else None
