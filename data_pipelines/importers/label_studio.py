@@ -134,7 +134,7 @@ def _entries(
     story = " ".join(_values(result, label, "text"))
     if not story:
         raise ValueError(f"belongs to {label}, which is empty")
-    shown = region.get("original_width", 0), region.get("original_height", 0)
+    shown = [int(region.get(key) or 0) for key in ("original_width", "original_height")]
     if all(shown) and not math.isclose(shown[0] / shown[1], size[0] / size[1], rel_tol=0.02):
         raise ValueError(
             f"was drawn on a {shown[0]}x{shown[1]} picture, but the photo is {size[0]}x{size[1]}"
@@ -151,9 +151,9 @@ def _values(items: Sequence[Mapping[str, Any]], control: str, kind: str) -> Iter
 
 def _box(value: Mapping[str, float], size: tuple[int, int]) -> Box:
     """The upright box around a rectangle given in percent and turned about its first corner."""
-    x, width = (value[key] * size[0] / 100 for key in ("x", "width"))
-    y, height = (value[key] * size[1] / 100 for key in ("y", "height"))
-    angle = math.radians(value.get("rotation") or 0)
+    x, width = (float(value[key]) * size[0] / 100 for key in ("x", "width"))
+    y, height = (float(value[key]) * size[1] / 100 for key in ("y", "height"))
+    angle = math.radians(float(value.get("rotation") or 0))
     corners = [(across, down) for across in (0, width) for down in (0, height)]
     xs = [x + across * math.cos(angle) - down * math.sin(angle) for across, down in corners]
     ys = [y + across * math.sin(angle) + down * math.cos(angle) for across, down in corners]

@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -193,8 +194,8 @@ def _numbers(bbox: Any) -> Box:
 
 
 def _level(value: Any) -> str | None:
-    level = "" if value is None else " ".join(str(value).lower().split())
-    return level.encode(errors="replace").decode() or None
+    level = unicodedata.normalize("NFKC", "" if value is None else str(value))
+    return " ".join(level.lower().split()).rstrip(".").encode(errors="replace").decode() or None
 
 
 def _with_boxes(records: Sequence[Record], box_format: str, source: Source) -> list[Record]:

@@ -55,6 +55,7 @@ ORDINARY = {
     "extra sections": {"annotations.json": whole(CLEAN | {"info": {}, "licences": [{"id": 1}]})},
     "quoted numbers": {"annotations.json": changed(bbox=bbox("40", "25.0", " 40", "3e1"))},
     "capital levels": {"annotations.json": changed(level=" HARD")},
+    "typed levels": {"annotations.json": changed(level="ｈａｒｄ.")},
     "padded names": {"annotations.json": changed(image_name=".\\a.png ")},
     "one list": {"annotations.json": whole(TAGGED)},
     "JSON Lines": {"annotations.jsonl": lines(TAGGED)},
