@@ -1,0 +1,1 @@
+"""Marked-up stories, from which Cast's reader learns."""
