@@ -1,13 +1,14 @@
-"""DETR's image side: a ResNet and a Transformer encoder."""
+"""DETR (Carion et al., 2020). KeViLI uses its encoder, and Cast the whole detector."""
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from skvg_jax.layers.dropout import Rngs
-from skvg_jax.layers.linear import Linear
+from skvg_jax.layers.linear import LayerNorm, Linear
 from skvg_jax.layers.resnet import ResNet
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 
@@ -38,6 +39,42 @@ class DetrEncoder(nnx.Module):
         for layer in self.layers:
             x = layer(x, mask.reshape(len(x), -1), positions=positions, rngs=rngs)
         return x
+
+
+class Detr(nnx.Module):
+    def __init__(
+        self, layer: LayerSpec, depth: int, queries: int, classes: int, *, rngs: nnx.Rngs
+    ) -> None:
+        width = layer.width
+        self.encoder = DetrEncoder(64, (3, 4, 6, 3), layer, depth, rngs=rngs)
+        self.queries = nnx.Param(jax.random.normal(rngs.params(), (queries, width)))
+        self.decoder = nnx.List(
+            TransformerLayer(layer, cross=True, rngs=rngs) for _ in range(depth)
+        )
+        self.last_norm = LayerNorm(width, rngs=rngs)
+        self.class_head = Linear(width, classes + 1, rngs=rngs)
+        self.box_head = nnx.List(Linear(width, size, rngs=rngs) for size in (width, width, 4))
+
+    def __call__(
+        self,
+        pixels: Float[Array, "images height width 3"],
+        mask: Bool[Array, "images rows columns"],
+    ) -> tuple[Float[Array, "images queries classes+1"], Float[Array, "images queries 4"]]:
+        """Logits, the last for "no object", and centre-size boxes as fractions of the picture."""
+        memory = self.encoder(pixels.astype(self.class_head.kernel.dtype), mask)
+        places = _positions(mask, memory.shape[-1]).reshape(memory.shape)
+        x = jnp.zeros((len(memory), *self.queries.shape), memory.dtype)
+        for layer in self.decoder:
+            x = layer(
+                x,
+                positions=self.queries[...],
+                memory=memory,
+                memory_mask=mask.reshape(len(x), -1),
+                memory_positions=places,
+            )
+        x = self.last_norm(x.astype(jnp.float32))
+        first, second, last = self.box_head
+        return self.class_head(x), jax.nn.sigmoid(last(jax.nn.relu(second(jax.nn.relu(first(x))))))
 
 
 def sinusoids(

@@ -24,6 +24,10 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
     return cpu.einsum(spec, a, b) if on_cpu() else jnp.einsum(spec, a, b.astype(a.dtype))
 
 
+def unit(x: Float[Array, "... width"]) -> Float[Array, "... width"]:
+    return x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-6)
+
+
 def _by_platform(plain: Callable[..., Any], faster_on_cpu: Callable[..., Any]) -> Any:
     return lambda *args, **kwargs: (faster_on_cpu if on_cpu() else plain)(*args, **kwargs)
 

@@ -14,7 +14,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from skvg_jax.layers.attention import MASKED
-from skvg_jax.layers.linear import Conv, LayerNorm, Linear
+from skvg_jax.layers.linear import Conv, LayerNorm, Linear, unit
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer, gelu
 
 
@@ -113,11 +113,11 @@ class OwlVit(nnx.Module):
         first, second, last = self.box_head
         boxes = jax.nn.sigmoid(last(gelu(second(gelu(first(x))))) + self._box_bias())
         scale = jax.nn.elu(self.logit_scale(x)) + 1
-        embeddings = _unit(self.class_projection(x)) * scale
+        embeddings = unit(self.class_projection(x)) * scale
         return PatchPredictions(boxes, embeddings, (self.logit_shift(x) * scale)[..., 0])
 
     def encode_text(self, ids: Int[Array, "phrases tokens"]) -> Float[Array, "phrases width"]:
-        return _unit(self.text_projection(self.text(ids)))
+        return unit(self.text_projection(self.text(ids)))
 
     def _box_bias(self) -> Float[Array, "patches 4"]:
         """Each box starts out the size of a patch, centred on its patch's lower right corner."""
@@ -126,7 +126,3 @@ class OwlVit(nnx.Module):
         ones = jnp.ones_like(x)
         prior = jnp.stack([x, y, ones, ones], -1).reshape(-1, 4) / side
         return jnp.log(prior + 1e-4) - jnp.log1p(1e-4 - prior)
-
-
-def _unit(x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-    return x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-6)

@@ -23,6 +23,7 @@ def gelu(x: Array) -> Array:
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "gelu": gelu,
+    "gelu_tanh": lambda x: jax.nn.gelu(x.astype(jnp.float32)).astype(x.dtype),
     "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
 }
 
@@ -88,21 +89,26 @@ class TransformerLayer(nnx.Module):
         bias: Float[Array, "*#batch #heads tokens tokens"] | None = None,
         memory: Float[Array, "*batch sources width"] | None = None,
         memory_mask: Bool[Array, "*#batch sources"] | None = None,
+        memory_positions: Float[Array, "*#batch sources width"] | None = None,
         keep: int | None = None,
         rngs: Rngs = None,
     ) -> Float[Array, "*batch kept width"]:
-        """`positions` go into self-attention's queries and keys, as in DETR.
+        """Positions go into attention's queries and keys but not its values, as in DETR.
 
         With `keep`, only that many leading tokens are computed; all are still attended to.
         """
 
+        def placed(x: Array, positions: Array | None) -> Array:
+            return x if positions is None else x + positions.astype(x.dtype)
+
         def attend_to_self(x: Array) -> Array:
-            placed = x if positions is None else x + positions.astype(x.dtype)
-            return self.attention(placed[..., :keep, :], placed, x, mask, bias, rngs)
+            keys = placed(x, positions)
+            return self.attention(keys[..., :keep, :], keys, x, mask, bias, rngs)
 
         def attend_to_memory(x: Array) -> Array:
             assert memory is not None
-            return self.cross_attention(x, memory, memory, memory_mask, rngs=rngs)
+            queries, keys = placed(x, positions), placed(memory, memory_positions)
+            return self.cross_attention(queries, keys, memory, memory_mask, rngs=rngs)
 
         def residual(x: Array, norm: nnx.LayerNorm, sublayer: Callable[[Array], Array]) -> Array:
             change = sublayer(norm(x) if self.spec.pre_norm else x)

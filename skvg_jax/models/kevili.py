@@ -23,7 +23,7 @@ from skvg_jax.layers.scratch import start_as_reader
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 from skvg_jax.models.network import Candidates, Losses, Network, covered_cells, normalised_pixels
 from skvg_jax.weights.bert import check_sizes, load_bert
-from skvg_jax.weights.detr import load_detr
+from skvg_jax.weights.detr import load_detr_encoder
 
 
 class Patches(NamedTuple):
@@ -145,7 +145,7 @@ build = KeViLI
 def pretrained(config: ConfigDict, wanted: Mapping[str, Any]) -> Parameters:
     loaded: Parameters = {}
     check_sizes(config.model.bert, config.pretrained.bert)
-    for part, load in (("detr", load_detr), ("bert", load_bert)):
+    for part, load in (("detr", load_detr_encoder), ("bert", load_bert)):
         if (source := config.pretrained[part]) != "random":
             prefix = f"{part}/"
             own = {n.removeprefix(prefix): p for n, p in wanted.items() if n.startswith(prefix)}

@@ -3,20 +3,13 @@
 from flax import nnx
 from jax.typing import DTypeLike
 
-from data_pipelines.common.hub import pretrained_config
-from data_pipelines.errors import UserError
-from skvg_jax.core.parameters import InitRngs, Parameters
+from skvg_jax.core.parameters import InitRngs
 from skvg_jax.layers.owlvit import OwlVit, OwlVitSpec, TowerSpec
-from skvg_jax.weights.files import read_tensors
-from skvg_jax.weights.snapshots import restore
-from skvg_jax.weights.strict import Renames, match_tensors
+from skvg_jax.weights.snapshots import config_of, restore
+from skvg_jax.weights.strict import Renames
 
-RENAMES: Renames = [
-    (r"^vision/patches", "vision/embeddings/patch_embedding"),
-    (r"^vision/class_token", "vision/embeddings/class_embedding"),
-    (r"^text/words", "text/embeddings/token_embedding/weight"),
+CLIP_LAYER_RENAMES: Renames = [
     (r"/positions$", "/embeddings/position_embedding/weight"),
-    (r"^vision/first_norm", "vision/pre_layernorm"),
     (r"^vision/last_norm", "vision/post_layernorm"),
     (r"^text/last_norm", "text/final_layer_norm"),
     (r"/layers/", "/encoder/layers/"),
@@ -26,6 +19,13 @@ RENAMES: Renames = [
     (r"mlp_norm/", "layer_norm2/"),
     (r"mlp/up/", "mlp/fc1/"),
     (r"mlp/down/", "mlp/fc2/"),
+]
+_RENAMES: Renames = [
+    (r"^vision/patches", "vision/embeddings/patch_embedding"),
+    (r"^vision/class_token", "vision/embeddings/class_embedding"),
+    (r"^text/words", "text/embeddings/token_embedding/weight"),
+    (r"^vision/first_norm", "vision/pre_layernorm"),
+    *CLIP_LAYER_RENAMES,
     (r"^(vision|text)/", r"owlvit/\1_model/"),
     (r"^text_projection", "owlvit/text_projection"),
     (r"^merge_norm", "layer_norm"),
@@ -39,9 +39,7 @@ _EXCUSED = r"^owlvit\.(visual_projection|logit_scale)|position_ids$"
 
 def load_owlvit(source: str, dtype: DTypeLike = "float32") -> OwlVit:
     """From a Hub repository or a folder."""
-    config = pretrained_config(source)
-    if config.get("model_type") != "owlvit":
-        raise UserError(f"{source} is not an OWL-ViT. Use google/owlvit-base-patch32.")
+    config = config_of(source, "owlvit", "google/owlvit-base-patch32")
     vision, text = config["vision_config"], config["text_config"]
     sizes = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
     spec = OwlVitSpec(
@@ -53,8 +51,4 @@ def load_owlvit(source: str, dtype: DTypeLike = "float32") -> OwlVit:
         text["max_position_embeddings"],
     )
     model = nnx.eval_shape(lambda: OwlVit(spec, rngs=InitRngs(0)))
-
-    def convert(wanted: Parameters) -> Parameters:
-        return match_tensors(wanted, read_tensors(source), RENAMES, excused=_EXCUSED, source=source)
-
-    return restore(model, source, convert, dtype)
+    return restore(model, source, _RENAMES, _EXCUSED, dtype)

@@ -1,25 +1,33 @@
 """Converted weights kept on disk, so that a later start maps them instead of converting again."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from data_pipelines.common.hub import converted_once
+from data_pipelines.common.hub import converted_once, pretrained_config
+from data_pipelines.errors import UserError
 from skvg_jax.core.parameters import M, Parameters, parameters_of, with_parameters
+from skvg_jax.weights.files import read_tensors
+from skvg_jax.weights.strict import Renames, match_tensors
 
 _ALIGNMENT = 64  # bytes; JAX uses aligned host memory without copying it
 _VERSION = 1  # raise it when a conversion changes
 
 
-def restore(
-    model: M, source: str, convert: Callable[[Parameters], Parameters], dtype: DTypeLike
-) -> M:
-    """Fills a model of shapes with `convert(its shapes)`, holding kernels in `dtype`."""
+def config_of(source: str, model_type: str, example: str) -> dict[str, Any]:
+    config = pretrained_config(source)
+    if (found := config.get("model_type")) != model_type:
+        raise UserError(f"{source} is of type {found}, not {model_type}. Use {example}.")
+    return config
+
+
+def restore(model: M, source: str, renames: Renames, excused: str, dtype: DTypeLike) -> M:
+    """Fills a model of shapes from a checkpoint, holding kernels in `dtype`."""
     wanted = parameters_of(model)
     layout, size = {}, 0
     for name, parameter in wanted.items():
@@ -33,7 +41,10 @@ def restore(
     def write(folder: Path) -> None:
         memory = np.zeros(size, np.uint8)
         parameters = arrays(memory)
-        for name, values in convert(wanted).items():
+        matched = match_tensors(
+            wanted, read_tensors(source), renames, excused=excused, source=source
+        )
+        for name, values in matched.items():
             parameters[name][...] = values
         memory.tofile(folder / "arrays")
 

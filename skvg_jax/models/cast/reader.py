@@ -12,13 +12,11 @@ from scipy.special import softmax
 from data_pipelines.common.hub import pretrained_config, pretrained_tokenizer
 from data_pipelines.errors import UserError
 from data_pipelines.records.analysis import Span
-from skvg_jax.core.parameters import InitRngs, Parameters
+from skvg_jax.core.parameters import InitRngs
 from skvg_jax.layers.bert import Bert, BertSpec
 from skvg_jax.layers.linear import Linear
 from skvg_jax.weights import bert
-from skvg_jax.weights.files import read_tensors
 from skvg_jax.weights.snapshots import restore
-from skvg_jax.weights.strict import match_tensors
 
 _LENGTHS = (104, 160, 384)  # each is compiled once; most stories fit the first
 _LONGEST_QUESTION = 48
@@ -97,9 +95,4 @@ def _load_model(source: str, dtype: str) -> SpanModel:
         raise UserError(f"{source} is not a RoBERTa. Use deepset/roberta-base-squad2.")
     spec = BertSpec.from_transformers(config)
     model = nnx.eval_shape(lambda: SpanModel(spec, rngs=InitRngs(0)))
-
-    def convert(wanted: Parameters) -> Parameters:
-        excused = r"\.pooler\.|position_ids$"
-        return match_tensors(wanted, read_tensors(source), _RENAMES, excused=excused, source=source)
-
-    return restore(model, source, convert, dtype)
+    return restore(model, source, _RENAMES, r"\.pooler\.|position_ids$", dtype)
