@@ -26,6 +26,9 @@ def main() -> None:
         "once for all files, or once for each",
     )
     parser.add_argument("--split", default="test")
+    parser.add_argument(
+        "--by", metavar="KEY", help="a row for each value of this key of the records"
+    )
     parser.add_argument("--save_predictions", metavar="FILE")
     parser.add_argument("--report", metavar="FILE.html", help="write a page for error analysis")
     add_data_arguments(parser)
@@ -36,6 +39,8 @@ def main() -> None:
         raise UserError("Give something to score: --workdir, --predictions or --config.")
     if arguments.save_predictions and len(arguments.sources) > 1:
         raise UserError("--save_predictions takes one source at a time.")
+    if arguments.by is not None and arguments.published:
+        raise UserError("--published is for the whole split, so it does not go with --by.")
     files = sum(kind == "predictions" for kind, _ in arguments.sources)
     if len(arguments.prediction_format or ()) not in (0, min(1, files), files):
         raise UserError("--prediction_format goes with --predictions: once, or once for each file.")

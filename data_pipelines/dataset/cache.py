@@ -31,7 +31,7 @@ from data_pipelines.records.images import open_photo, pixel_digest, stored_jpeg
 from data_pipelines.records.scenes import Query, Scene, Story
 from data_pipelines.records.source import Source, open_source
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 T = TypeVar("T")
 
@@ -175,8 +175,8 @@ def _build(
         _write_tfds(folder, written, jpeg_of)
     content = (
         repr((name, query.index, scene.image_name, story.text, query.text, query.box)).encode()
-        for name in sorted(scenes)
-        for scene in scenes[name]
+        for name in sorted(splits)
+        for scene in _scenes((record for record in splits[name] if not record.absent), sizes)
         for story in scene.stories
         for query in story.queries
     )
@@ -198,7 +198,7 @@ def _checked(splits: Splits, sizes: _Sizes, source: Source, skip_invalid: bool) 
         for record, size, share in zip(records, found, shares, strict=True):
             if isinstance(size, str):
                 yield record.with_problem(size) if size else record
-            elif share < 0.25 and not record.problem:
+            elif share < 0.25 and not (record.problem or record.absent):
                 yield record.with_problem(f"the box lies outside its {size[0]}x{size[1]} image")
             else:
                 yield record

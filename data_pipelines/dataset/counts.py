@@ -28,6 +28,7 @@ def _counts(split: PreparedSplit, known_levels: list[str]) -> dict[str, int]:
         **{f"level {level}": levels[level] for level in known_levels},
         "no level": levels[None],
         **{f"area {area}": areas[area] for area in AREAS},
+        "absent": sum(record.absent for record in records),
         "skipped": len(split.records) - len(records),
     }
 

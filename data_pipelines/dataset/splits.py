@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from etils import epath
 from PIL.Image import Image
@@ -36,10 +37,15 @@ class PreparedSplit:
         """Emptied scenes stay, since a scene's place finds its image."""
         return replace(self, scenes=[scene.with_queries(change) for scene in self.scenes])
 
+    def without_absent(self) -> "PreparedSplit":
+        """For networks that learn from a box, and figures that draw one."""
+        return self.with_queries(lambda query: None if self.records[query.index].absent else query)
+
     @cached_property
     def blind(self) -> "PreparedSplit":
         """As a method gets it: with no true box and no level."""
-        records = [replace(r, box=NO_BOX, numbers=None, level=None) for r in self.records]
+        hidden: Any = {"box": NO_BOX, "numbers": None, "level": None, "absent": False}
+        records = [replace(record, **hidden) for record in self.records]
         return replace(self.with_queries(lambda query: replace(query, box=NO_BOX)), records=records)
 
     def analysed_scenes(self) -> Iterable[Scene]:

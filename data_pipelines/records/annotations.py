@@ -1,5 +1,6 @@
 """Annotation files to checked records."""
 
+import json
 import math
 import re
 import reprlib
@@ -34,6 +35,7 @@ class Record:
     box: Box = NO_BOX
     level: str | None = None
     problem: str | None = None  # why the record cannot be used
+    absent: bool = False  # the target is not in the picture, which `"bbox": null` says
     numbers: Box | None = field(default=None, compare=False)  # the box as the file has it
 
     def with_problem(self, problem: str, **changes: Any) -> "Record":
@@ -72,6 +74,17 @@ def read_annotations(source: Source, box_format: str, only: str | None = None) -
     check_annotation_format(boxes, source, named[0] if named else None)
     box_format = named[0] if named else "centre"
     return {split: _with_boxes(records, box_format, source) for split, records in splits.items()}
+
+
+def values_of(source: Source, split: str, key: str) -> list[str]:
+    """Each record's value under any key, as text. It is "-" where there is none."""
+    entries = [e if isinstance(e, dict) else {} for e in _read_entries(source)[0][split]]
+    if not any(key in entry for entry in entries):
+        keys = ", ".join(sorted({name for entry in entries for name in entry}))
+        raise UserError(f"No record of the {split} split has the key {key!r}. They have: {keys}.")
+    values = (_level(e.get(key)) if key == "level" else e.get(key) for e in entries)
+    texts = ("" if v is None else v if isinstance(v, str) else json.dumps(v) for v in values)
+    return [" ".join(text.split()).encode(errors="replace").decode() or "-" for text in texts]
 
 
 def digest_of(records: Iterable[Record]) -> str:
@@ -154,14 +167,16 @@ def _entries_by_key(name: str, data: Mapping[str, Any]) -> Iterator[tuple[str, l
 def _record(index: int, entry: Any) -> Record:
     if not isinstance(entry, dict):
         return Record(index, problem="not a JSON object")
+    fields: dict[str, Any] = {}
     readers: dict[str, Callable[[], Any]] = {
         "image": lambda: image_path(_text(entry, "image_name")),
         "story": lambda: _text(entry, "knowledge", "story"),
         "query": lambda: _text(entry, "ref_exp", "query"),
-        "numbers": lambda: _numbers(entry.get("bbox")),
+        "absent": lambda: entry.get("bbox", "missing") is None,
+        "numbers": lambda: None if fields["absent"] else _numbers(entry.get("bbox")),
         "level": lambda: _level(entry.get("level")),
     }
-    fields, problems = {}, []
+    problems = []
     for name, read in readers.items():
         try:
             fields[name] = read()

@@ -29,9 +29,12 @@ def statistics_figure(splits: Sequence[PreparedSplit]) -> Figure:
     queries = [query for story in stories for query in story.queries]
     _plot_story_lengths(lengths, stories)
     _plot_head_nouns(nouns, queries)
-    _plot_box_sizes(sizes, queries)
+    splits = [split.without_absent() for split in splits]
+    _plot_box_sizes(sizes, [q for split in splits for s in split.scenes for q in s.queries()])
 
-    scenes = [(split, number) for split in splits for number in range(len(split.scenes))]
+    scenes = [
+        (split, n) for split in splits for n, scene in enumerate(split.scenes) if scene.stories
+    ]
     cells = below.subplots(_SAMPLE_ROWS, _COLUMNS).flatten()
     samples = random.Random(0).sample(scenes, min(len(scenes), len(cells)))
     for axes, (split, number) in zip(cells, samples, strict=False):
@@ -66,7 +69,7 @@ def _plot_box_sizes(axes: Axes, queries: Sequence[Query]) -> None:
     for query in queries:
         x1, y1, x2, y2 = query.box
         sides.setdefault(area_of(query.box), []).append(math.sqrt((x2 - x1) * (y2 - y1)))
-    longest = max(max(found, default=0) for found in sides.values())
+    longest = max(max(found, default=1) for found in sides.values())
     step = 16 * math.ceil(longest / 16 / _BINS)
     axes.hist(
         [sides[area] for area in AREAS],

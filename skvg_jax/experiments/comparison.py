@@ -25,7 +25,7 @@ from skvg_jax.core.hosts import first_host_first, is_first_host
 from skvg_jax.core.settings import apply_to_each, files_named, refuse_idle
 from skvg_jax.inference.collecting import collect_answers
 from skvg_jax.inference.runs import Run
-from skvg_jax.scoring.criteria import Label, Result, label_of, score_rows
+from skvg_jax.scoring.criteria import Label, Result, grouped_rows, label_of, score_rows
 from skvg_jax.scoring.predictions import criteria_for, read_predictions, write_predictions
 from skvg_jax.scoring.published import check_is_skvg_test
 
@@ -63,6 +63,7 @@ def compare(arguments: argparse.Namespace, overrides: Sequence[str]) -> list[Res
         raise UserError("These runs have different data, and a table has one. Choose it by --data.")
     if arguments.published:
         check_is_skvg_test(name, records)
+    groups = None if arguments.by is None else annotations.values_of(source, name, arguments.by)
 
     formats = arguments.prediction_format or [None]
     results = {}
@@ -79,7 +80,10 @@ def compare(arguments: argparse.Namespace, overrides: Sequence[str]) -> list[Res
         write_predictions(
             arguments.save_predictions, results[id(entrants[0])].answers, name, records
         )
-    return [results[id(entrant)] for entrant in entrants]
+    ordered = [results[id(entrant)] for entrant in entrants]
+    if groups is None:
+        return ordered
+    return [r._replace(rows=grouped_rows(r.rows, records, r.answers, groups)) for r in ordered]
 
 
 def _entrant(kind: str, name: str, data: str | None) -> _Entrant:

@@ -74,7 +74,8 @@ def _likelier_format(
     answers: Mapping[int, Answer], records: Sequence[Record], sizes_of: SizesOf
 ) -> str | None:
     """Judged by where the best boxes lie, in their images and against the true ones."""
-    used = [i for i, answer in answers.items() if answer.boxes.any() and not records[i].problem]
+    scored = {record.index for record in records if not (record.problem or record.absent)}
+    used = [i for i, answer in answers.items() if answer.boxes.any() and i in scored]
     if not used:
         return None
     numbers = np.array([answers[i].boxes[answers[i].scores.argmax()] for i in used])

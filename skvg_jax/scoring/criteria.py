@@ -1,7 +1,8 @@
 """The paper's criteria H, R and U, over all queries and by level and area."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Row:
     queries: Mapping[str, int]
     id: int | str | None = None  # by default, its place in the table
     unanswered: int | None = None  # queries with no box, skipped ones too
+    group: str | None = None  # the value that its records share, in a table split by a key
 
 
 class Result(NamedTuple):
@@ -52,10 +54,16 @@ def label_of(config: ConfigDict) -> tuple[Label, Sequence[str]]:
 def outcomes(
     records: Sequence[Record], answers: Mapping[int, Answer]
 ) -> Float[np.ndarray, "records 3"]:
-    """Each record's chance of being right under H, R and U. Skipped or unanswered, it is 0."""
+    """Each record's chance of being right under H, R and U. Skipped or unanswered, it is 0.
+
+    An absent target is right where the criterion is left with no box to choose.
+    """
     chances = np.zeros((len(records), 3))
     for place, record in enumerate(records):
-        if (answer := _answer_to(record, answers)) is None:
+        if record.absent and not record.problem and record.index in answers:
+            scores = answers[record.index].scores
+            chances[place] = not len(scores), *[not (scores > CONFIDENT).any()] * 2
+        if record.absent or (answer := _answer_to(record, answers)) is None:
             continue
         right = iou_xyxy(np.asarray(answer.boxes, float), np.array(record.box)) >= _RIGHT
         confident = right[answer.scores > CONFIDENT]
@@ -71,7 +79,8 @@ def _answer_to(record: Record, answers: Mapping[int, Answer]) -> Answer | None:
 
 def accuracy(records: Sequence[Record], answers: Mapping[int, Answer]) -> float:
     """Overall, under H, in percent."""
-    return float(100 * outcomes(records, answers)[:, 0].mean())
+    chances = outcomes([record for record in records if not record.absent], answers)[:, 0]
+    return float(100 * chances.sum() / max(len(chances), 1))
 
 
 def score_rows(
@@ -86,17 +95,39 @@ def score_rows(
             for column, member in members.items()
         }
 
-    unanswered = sum(_answer_to(record, answers) is None for record in records)
+    unanswered = sum(_answer_to(r, answers) is None for r in records if not r.absent)
     return [Row(label, name, percent(name), queries, unanswered=unanswered) for name in criteria]
+
+
+def grouped_rows(
+    rows: Sequence[Row],
+    records: Sequence[Record],
+    answers: Mapping[int, Answer],
+    groups: Sequence[str],
+) -> list[Row]:
+    """One method's rows again for each value of `groups`, which has one for each record."""
+    members = defaultdict(list)
+    for record, group in zip(records, groups, strict=True):
+        members[group].append(record)
+    label, criteria = rows[0].label, [row.criterion for row in rows]
+    blank, none = dict.fromkeys(rows[0].percent), dict.fromkeys(rows[0].queries, 0)
+    return [
+        replace(row, percent={**blank, **row.percent}, queries={**none, **row.queries}, group=group)
+        for group in sorted(members)
+        for row in score_rows(members[group], answers, label, criteria)
+    ]
 
 
 def _members(records: Sequence[Record]) -> dict[str, Bool[np.ndarray, " records"]]:
     area = np.array([area_of(record.box) or "" for record in records])
-    level = np.array([record.level or "" for record in records])
+    level = np.array([record.level or "" if not record.absent else "" for record in records])
+    absent = np.array([record.absent for record in records])
     members = (
-        np.ones(len(records), bool),
+        ~absent,
         *(level == name for name in LEVELS),
         *(area == name for name in AREAS),
     )
-    others = {f"level_{name}": level == name for name in levels_of(records)[len(LEVELS) :]}
+    unknown = levels_of(record for record in records if not record.absent)[len(LEVELS) :]
+    others = {f"level_{name}": level == name for name in unknown}
+    others |= {"absent": absent} if absent.any() else {}
     return dict(zip(COLUMNS, members, strict=True)) | others

@@ -32,7 +32,7 @@ def write_report(path: str, results: Sequence[Result]) -> None:
             "title": " ".join(part for part in result.rows[0].label if part != "-"),
             "curves": _curves(result.metrics) if result.metrics else None,
             "examples": list(_examples(result, pictures)),
-            "queries": result.rows[0].queries["overall"],
+            "queries": len(result.split.records) if result.split else 0,
         }
         for result in results
     ]

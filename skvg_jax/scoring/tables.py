@@ -36,15 +36,25 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
         return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
     objects = _objects(rows)
-    counts = dict.fromkeys(tuple(row.queries.values()) for row in rows if row.queries)
+    counts = dict.fromkeys(
+        (*[row.group] * (row.group is not None), *row.queries.values())
+        for row in rows
+        if row.queries
+    )
     footer = [["", "queries", "", "", "", *map(str, count), ""] for count in counts]
     return [list(objects[0]), *(list(map(cell, line.values())) for line in objects), *footer]
+
+
+def _labels(rows: Sequence[Row]) -> int:
+    """How many columns come before the figures."""
+    return len(LABELS) + (rows[0].group is not None)
 
 
 def _objects(rows: Sequence[Row]) -> list[dict[str, Any]]:
     columns = dict.fromkeys(column for row in rows for column in row.percent)
     return [
         dict(zip(LABELS, (row.id or number, *row.label, row.criterion), strict=True))
+        | ({} if row.group is None else {"group": row.group})
         | {column: row.percent.get(column) for column in columns}
         | {"unanswered": row.unanswered}
         for number, row in enumerate(rows, 1)
@@ -52,7 +62,7 @@ def _objects(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 
 def _markdown(rows: Sequence[Row]) -> str:
-    return markdown_table(cells(rows), len(LABELS))
+    return markdown_table(cells(rows), _labels(rows))
 
 
 def _csv(rows: Sequence[Row]) -> str:
@@ -60,12 +70,12 @@ def _csv(rows: Sequence[Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     header, *body = cells(rows)
-    columns = header[len(LABELS) : -1]
+    columns = header[_labels(rows) : -1]
     writer.writerow([*header[:-1], *(f"queries_{column}" for column in columns), header[-1]])
     for row, line in zip(rows, body, strict=False):
         # A spreadsheet would run a cell that starts like a formula.
-        labels = [re.sub(r"^(?=[=+\-@\t\r].)", "'", cell) for cell in line[: len(LABELS)]]
-        scores = ["" if cell == "-" else cell for cell in line[len(LABELS) : -1]]
+        labels = [re.sub(r"^(?=[=+\-@\t\r].)", "'", cell) for cell in line[: _labels(rows)]]
+        scores = ["" if cell == "-" else cell for cell in line[_labels(rows) : -1]]
         writer.writerow([*labels, *scores, *map(row.queries.get, columns), row.unanswered])
     return text.getvalue().rstrip("\n")
 
@@ -75,8 +85,8 @@ def _latex(rows: Sequence[Row]) -> str:
         " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
         for line in cells(rows)
     )
-    numbers = len(cells(rows)[0]) - len(LABELS)
-    begin = rf"\begin{{tabular}}{{{'l' * len(LABELS)}{'r' * numbers}}}"
+    numbers = len(cells(rows)[0]) - _labels(rows)
+    begin = rf"\begin{{tabular}}{{{'l' * _labels(rows)}{'r' * numbers}}}"
     results, counts = body[: len(rows)], body[len(rows) :]
     return "\n".join([begin, header, r"\hline", *results, r"\hline", *counts, r"\end{tabular}"])
 

@@ -71,7 +71,7 @@ def _batch_plan(config: ConfigDict) -> tuple[Shape, int, str]:
         data.text = data.text.removesuffix("s")  # links do not change a shape
         [train] = prepare(data).for_fitting(["train"], data.keep_leaked)
         encoder = text_encoder(config, None, train.scenes)
-        [train] = within_limits([train], encoder, data.skip_invalid)
+        [train] = within_limits([train.without_absent()], encoder, data.skip_invalid)
         sampler = Loader(train, encoder, data, config.batch_size).sampler
         largest = max(sampler.shapes, key=lambda s: (math.prod(s.canvas), s.query_tokens))
         return largest, sampler.images, str(len(sampler.shapes))

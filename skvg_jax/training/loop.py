@@ -55,6 +55,11 @@ class Trainer:
         self.mesh = sharding.device_mesh(config.fsdp)
         self.network = abstract_network(config)
         self.method = NetworkMethod(self.network, config, encoder, self.mesh)
+        if absent := sum(record.absent for record in train.records):
+            _log.warning("Training skips the records whose bbox is null: %d.", absent)
+            train = train.without_absent()
+            if not any(scene.stories for scene in train.scenes):
+                raise UserError("No record of the train split has a box to learn from.")
         train, *held_out = within_limits([train, *held_out], encoder, config.data.skip_invalid)
         self.loader = Loader(train, encoder, config.data, config.batch_size, config.seed)
         self.validation = next((split for split in held_out if split.name == "val"), None)
