@@ -1,11 +1,14 @@
 """The guard for every output flag: nothing that a user would miss is written over."""
 
+import contextlib
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import fsspec
+from filelock import FileLock
 
 from data_pipelines.common.storage import absolute, is_local
 from data_pipelines.errors import UserError
@@ -13,7 +16,9 @@ from data_pipelines.errors import UserError
 ANNOTATION_FILES = r"(annotations|train|val|valid|validation|test[ab]?)\.jsonl?"
 _DATASET_FILES = re.compile(rf"{ANNOTATION_FILES}|images|links\.jsonl", re.I)
 _RUN_FILES = re.compile(
-    r"(config|tokenizer)\.json|(metrics|predictions)\.jsonl|checkpoints|tensorboard|\.lock", re.I
+    r"(config|tokenizer)\.json|(metrics|predictions)\.jsonl|checkpoints|tensorboard|\.lock"
+    r"|(model|adapters)\.safetensors",
+    re.I,
 )
 
 PathLike = str | os.PathLike[str]
@@ -51,6 +56,26 @@ def check_outputs(
                 raise UserError(
                     f"{flag} {name} cannot be written: {above} is no folder to write in."
                 )
+
+
+@contextlib.contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which becomes `out` only if the block ends well."""
+    check_outputs({"--out": out}, folders=True)
+    out = out.expanduser().resolve()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} already exists and is left as it is. Give --out a new folder.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Its name is fixed, so that the next run removes what a killed one left.
+    scratch = out.with_name(f".{out.name}.skvg-partial")
+    with FileLock(scratch / "lock"):
+        try:
+            shutil.rmtree(folder := scratch / "new", ignore_errors=True)
+            folder.mkdir(parents=True)
+            yield folder
+            folder.replace(out)
+        finally:
+            shutil.rmtree(scratch)
 
 
 def _resolved(path: PathLike) -> str:

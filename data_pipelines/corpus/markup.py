@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from data_pipelines.corpus.labels import CATEGORIES, COUNTS, KINDS, LEVELS, LISTS, RELATIONS
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, blamed_on
 
 _IDS = r"[poux]\d+(?:\+[poux]\d+)*"
 _MARK = re.compile(
@@ -57,6 +58,16 @@ class MarkedStory:
     cast: dict[str, Member]
     words: MarkedText
     queries: tuple[MarkedQuery, ...]
+
+
+def read_stories(folder: Path) -> list[MarkedStory]:
+    if not (files := sorted(folder.glob("*.txt"))):
+        raise UserError(f"{folder} has no .txt file of stories.")
+    stories = []
+    for file in files:
+        with blamed_on(str(file)):
+            stories += parse_stories(file.read_text(encoding="utf-8-sig"))
+    return stories
 
 
 def parse_stories(source: str) -> list[MarkedStory]:
@@ -119,7 +130,8 @@ def _story(block: str) -> MarkedStory:
     header, *lines = (line.rstrip() for line in block.splitlines() if line.strip())
     if not lines or not lines[0].startswith("= "):
         raise UserError("its second line must be its cast, after '= '")
-    style, _, photo = header.partition(" ")
+    photo = header.split()[-1] if re.search(r" \S+\.\w+$", header) else None
+    style = header.removesuffix(photo or "").strip()
     cast = dict(_member(entry.strip()) for entry in lines[0][2:].split(";"))
     words = parse_text("\n".join(line for line in lines[1:] if not line.startswith("? ")))
     queries = tuple(_query(line) for line in lines if line.startswith("? "))
@@ -128,7 +140,7 @@ def _story(block: str) -> MarkedStory:
         used.update(*(span.ids + span.anchors for span in marked.mentions + marked.clues))
     if missing := used - set(cast):
         raise UserError(f"its cast lacks {', '.join(sorted(missing))}")
-    return MarkedStory(style, photo or None, cast, words, queries)
+    return MarkedStory(style, photo, cast, words, queries)
 
 
 def _member(entry: str) -> tuple[str, Member]:
