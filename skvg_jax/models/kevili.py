@@ -18,8 +18,7 @@ from skvg_jax.core.platform import compute_dtype
 from skvg_jax.layers.bert import Bert, BertSpec
 from skvg_jax.layers.detr import DetrEncoder, sinusoids
 from skvg_jax.layers.dropout import Rngs
-from skvg_jax.layers.linear import Linear
-from skvg_jax.layers.scratch import start_as_reader
+from skvg_jax.layers.linear import FeatureMap, Linear
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 from skvg_jax.models.network import Candidates, Losses, Network, covered_cells, normalised_pixels
 from skvg_jax.weights.bert import check_sizes, load_bert
@@ -39,7 +38,6 @@ class KeViLI(Network):
             width, model.heads, model.hidden, dropout=model.dropout, hidden_dropout=model.dropout
         )
         self.smooth_l1_beta, self.giou_weight = model.smooth_l1_beta, model.giou_weight
-        self.from_scratch = model.from_scratch
         if self.reads_story and model.knowledge_layers < 1:
             raise UserError("With no knowledge layer the story is never read. Use the variant q.")
 
@@ -62,8 +60,6 @@ class KeViLI(Network):
         self.box_output = Linear(width, 4, rngs=rngs, kernel_init=nnx.initializers.normal(0.01))
         for new_layer in (*self.knowledge, *self.interaction):
             new_layer.damp_branches(0.2)
-        if self.from_scratch:
-            start_as_reader(self)
 
     def see(
         self,
@@ -72,14 +68,14 @@ class KeViLI(Network):
         rngs: Rngs = None,
     ) -> Patches:
         mask = covered_cells(frames, images.shape[1:3], self.detr.resnet.stride)
-        features = self.detr(normalised_pixels(images, frames).astype(self.dtype), mask, rngs)
+        features = self.encode_patches(normalised_pixels(images, frames), mask, rngs)
         places = _canvas_places(mask.shape[1], mask.shape[2], features.shape[-1]).astype(self.dtype)
-        features, mask = self.image_projection(features), mask.reshape(len(mask), -1)
-        if self.from_scratch:  # an untrained ResNet's features are mostly one large constant
-            features = jax.nn.standardize(
-                features - features.mean(1, where=mask[..., None])[:, None]
-            )
-        return Patches(features + self.place_projection(places), mask)
+        return Patches(features + self.place_projection(places), mask.reshape(len(mask), -1))
+
+    def encode_patches(
+        self, pixels: FeatureMap, mask: Bool[Array, "images rows columns"], rngs: Rngs
+    ) -> Float[Array, "images patches width"]:
+        return self.image_projection(self.detr(pixels.astype(self.dtype), mask, rngs))
 
     def embed_knowledge(
         self, image: Patches, batch: Batch, rngs: Rngs
@@ -105,16 +101,21 @@ class KeViLI(Network):
         mask = jnp.concatenate(
             [jnp.broadcast_to(part, slots + part.shape[-1:]) for part in masks], -1
         )
+        reg = self.interact(x, mask, query, rngs).astype(jnp.float32)
+        return jax.nn.sigmoid(self.box_output(jax.nn.relu(self.box_hidden(reg))))
+
+    def interact(
+        self,
+        x: Float[Array, "... tokens width"],
+        mask: Bool[Array, "... tokens"],
+        query: Float[Array, "... query_tokens width"],
+        rngs: Rngs,
+    ) -> Float[Array, "... width"]:
+        """[REG]'s output. `x` is [REG], then `query`, then the patches."""
         *layers, last = self.interaction
         for layer in layers:
             x = layer(x, mask, rngs=rngs)
-        asked = None
-        if self.from_scratch:  # [REG] asks the patches with the query's words, not through them
-            words = 0.7 * query.sum(-2, where=batch.query_mask[..., None])
-            asked = jnp.zeros_like(x).at[..., 0, :].set(words)
-            mask &= jnp.arange(mask.shape[-1]) > query.shape[-2]
-        reg = last(x, mask, positions=asked, keep=1, rngs=rngs)[..., 0, :].astype(jnp.float32)
-        return jax.nn.sigmoid(self.box_output(jax.nn.relu(self.box_hidden(reg))))
+        return last(x, mask, keep=1, rngs=rngs)[..., 0, :]
 
     def losses(self, image: Patches, batch: Batch, rngs: Rngs = None) -> Losses:
         """Equation 2."""

@@ -16,7 +16,6 @@ from skvg_jax.core.platform import compute_dtype
 from skvg_jax.layers.dropout import Rngs
 from skvg_jax.layers.linear import FeatureMap
 from skvg_jax.layers.remat import remat
-from skvg_jax.layers.scratch import start_as_reader
 from skvg_jax.models.levilm import losses
 from skvg_jax.models.levilm.detection import detect
 from skvg_jax.models.levilm.glip import Glip, LevelShapes, Regions, flatten_levels
@@ -35,9 +34,6 @@ class LeViLM(Network):
         model = config.model
         self.glip, self.dtype = Glip(model, rngs=rngs), compute_dtype(config.precision)
         self.alignment_loss, self.queries_at_once = model.alignment_loss, model.queries_at_once
-        if model.from_scratch:
-            start_as_reader(self, offsets=(0, -3, 2.5, -2))
-            _start_with_local_regions(self.glip)
 
     def see(
         self,
@@ -111,19 +107,3 @@ class LeViLM(Network):
 
         chunks = jnp.arange(slots // at_once), jax.tree.map(into_chunks, (text, prompts))
         return jax.tree.map(from_chunks, jax.lax.map(run_chunk, chunks))
-
-
-def _start_with_local_regions(glip: Glip) -> None:
-    """A region starts as its own cell's features, which random 3x3 kernels would drown."""
-    for conv in (*glip.fpn.outputs, *(layer.dyconv.same.conv for layer in glip.tower)):
-        conv.kernel[...] = jnp.zeros_like(conv.kernel[...]).at[1, 1].set(jnp.eye(len(conv.bias)))
-    for lateral in glip.fpn.laterals[1:]:
-        lateral.kernel[...] *= 0.1
-    for layer in glip.tower:
-        layer.dyconv.coarser.norm.scale[...] *= 0.1
-        # Each head then copies the channels that hold what lay on a token's other side.
-        value = layer.text_layer.attention.value.kernel
-        value[...] = jnp.roll(value[...], -len(value[...]) // layer.text_layer.spec.heads, 1)
-        layer.fusion.image_gate[...] *= 0.1
-        layer.fusion.text_gate[...] *= 0.1
-    glip.heads.log_temperature[...] -= 2  # unit-length text gives faint logits
