@@ -11,7 +11,7 @@ from PIL.Image import Image
 
 from data_pipelines.common.progress import track
 from data_pipelines.dataset.splits import PreparedSplit
-from data_pipelines.errors import blamed_on
+from data_pipelines.errors import UserError, blamed_on
 from data_pipelines.records.analysis import Span
 from data_pipelines.records.scenes import Box, Query, Scene, Story
 
@@ -27,12 +27,14 @@ class Clue:
 
 @dataclass(frozen=True)
 class Answer:
-    """Candidates for one query, in the original image's pixels. There may be none."""
+    """Candidates for one query, in the original image's pixels. None says that it is absent."""
 
     boxes: Float[np.ndarray, "candidates 4"]
     scores: Float[np.ndarray, " candidates"]
     evidence: tuple[Clue, ...] = ()
     cast: Mapping[str, Box] = field(default_factory=dict)  # the characters that were placed
+    mentions: Mapping[str, tuple[Span, ...]] = field(default_factory=dict)  # of each of those
+    several: tuple[int, ...] = ()  # for a plural query, the places of all the boxes that it means
 
 
 class Method(ABC):
@@ -48,13 +50,17 @@ class Method(ABC):
     def answer(self, features: Any, story: Story) -> list[Answer]:
         """One answer for each of the story's queries, given what `see` returned."""
 
+    def cast(self, features: Any, story: str) -> Answer:
+        """With no query: an answer that has only its `cast` and `mentions`."""
+        raise UserError("This method needs a query. Only Cast places a story's people without one.")
+
     def length_problem(self, story: str, query: str) -> str | None:
         """Why the texts are too long in this method's own tokens, if they are."""
         return None
 
     def answer_split(self, split: PreparedSplit) -> Iterator[tuple[int, Answer]]:
         """Every query's record index and answer."""
-        for scene, image in track(split, f"Answering {split.name}", len(split.scenes)):
+        for scene, image in track(split, f"Answering {split.name}", split.asked):
             with _blamed(split, scene, scene.queries()):
                 features = self.see(image, scene.size)
             for story in scene.stories:

@@ -67,9 +67,17 @@ class Bert(nnx.Module):
         dtype: DTypeLike = jnp.float32,
         rngs: Rngs = None,
     ) -> Float[Array, "*batch tokens width"]:
-        positions = self.positions(self.spec.first_position + jnp.arange(ids.shape[-1]))
-        x = self.words(ids) + self.token_types(jnp.zeros(1, int)) + positions
-        x = dropout(self.norm(x), self.spec.dropout, rngs).astype(dtype)
+        x = self.embed(ids, jnp.arange(ids.shape[-1]), rngs).astype(dtype)
         for layer in self.layers:
             x = layer(x, mask, rngs=rngs)
         return x
+
+    def embed(
+        self,
+        ids: Int[Array, "*batch tokens"],
+        positions: Int[Array, "*#batch tokens"],
+        rngs: Rngs = None,
+    ) -> Float[Array, "*batch tokens width"]:
+        x = self.words(ids) + self.token_types(jnp.zeros(1, int))
+        x += self.positions(self.spec.first_position + positions)
+        return dropout(self.norm(x), self.spec.dropout, rngs)

@@ -58,7 +58,7 @@ class Trainer:
         if absent := sum(record.absent for record in train.records):
             _log.warning("Training skips the records whose bbox is null: %d.", absent)
             train = train.without_absent()
-            if not any(scene.stories for scene in train.scenes):
+            if not train.asked:
                 raise UserError("No record of the train split has a box to learn from.")
         train, *held_out = within_limits([train, *held_out], encoder, config.data.skip_invalid)
         self.loader = Loader(train, encoder, config.data, config.batch_size, config.seed)

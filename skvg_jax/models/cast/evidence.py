@@ -1,153 +1,88 @@
-"""Puts an answer's reasons into words. A clue is listed only if it counted for the chosen box."""
+"""Puts an answer's reasons into words. A clue is listed only if it moved the odds of the box."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 import numpy as np
-from jaxtyping import Float
 
-from data_pipelines.linguistics.phrases import Phrase
-from data_pipelines.linguistics.reading import Entity
-from data_pipelines.linguistics.references import Reference
-from data_pipelines.records.analysis import Span
 from skvg_jax.method import Clue
-from skvg_jax.models.cast import features
-from skvg_jax.models.cast.casting import ABSENT, Casting
-from skvg_jax.models.cast.people import PersonSearch
-from skvg_jax.models.cast.portraits import Portrait
-from skvg_jax.models.cast.resolver import is_stranger
-from skvg_jax.models.cast.things import ThingSearch
-from skvg_jax.models.cast.view import CANDIDATES, View
-from skvg_jax.models.cast.weights import Weights, column, stack
+from skvg_jax.models.cast.assignment import score
+from skvg_jax.models.cast.factors import Factor
+from skvg_jax.models.cast.hypotheses import Hypothesis
+from skvg_jax.models.cast.posterior import Posterior
+from skvg_jax.models.cast.priors import Weights
+from skvg_jax.models.reader.reading import Character, Phrase
 
-_COUNTS = 0.25  # in log odds, against a typical candidate
+_COUNTS = 0.3  # in log-odds, against a typical candidate
+_IMPLIED = ("appearance/sex", "thing/noun")  # factors that rest on no clue of their own
 
 
-@dataclass(frozen=True)
-class Explainer:
-    view: View
-    casting: Casting
-    weights: Weights
-    reference: Reference
+def explain(found: Posterior, weights: Weights) -> Iterator[Clue]:
+    search, choice, chance = found.best()
+    hypothesis, choices = search.hypothesis, search.best_with(choice)
+    meant, name = hypothesis.meant, hypothesis.meant.name
+    if meant.in_story:
+        yield Clue(f'The query means "{name.text}" of the story.', name.span, chance)
+    else:
+        yield Clue(f'The story does not say which "{name.text}" is meant.', None, chance)
 
-    def explain(
-        self, search: PersonSearch | ThingSearch, joint: Float[np.ndarray, "people+1 choices"]
-    ) -> Iterator[Clue]:
-        chances = joint.sum(0)
-        box = int(chances[:ABSENT].argmax())
-        if is_stranger(self.casting.reading, self.reference):
-            yield Clue("The query names someone who is not in the story.")
-        if isinstance(search, PersonSearch):
-            yield from self._person(search, joint, box)
+    if found.is_absent:
+        if meant.presence < 0:
+            why = f'the story does not put "{name.text}" in it'
+        elif not len(hypothesis.candidates):
+            why = "nobody was detected" if meant.is_person else "nothing like it was detected"
         else:
-            yield from self._thing(search, box)
-        if chances[ABSENT] > 0.5:
-            yield Clue(
-                "Probably not in the picture; this is the best guess.", score=float(chances[box])
-            )
-        else:
-            yield Clue("Hence this box.", score=float(chances[box]))
+            why = "no box that is free fits well enough"
+        yield Clue(f"Probably not in the picture: {why}.", name.span, found.absence)
+        return
 
-    def _person(
-        self, search: PersonSearch, joint: Float[np.ndarray, "people+1 choices"], box: int
-    ) -> Iterator[Clue]:
-        reading = self.casting.reading
-        is_absent = joint[:, ABSENT].sum() > 0.5
-        meant = int(joint[:, ABSENT if is_absent else box].argmax())
-        if meant == len(reading.people):
-            yield Clue(f'The story does not say who "{self.reference.text}" is.')
-        else:
-            person = reading.people[meant]
-            yield from self._identity(search, person, float(joint[meant].sum()))
-            if not is_absent:
-                yield from self._placing(person, box)
-        for text, span in self._fitting(search.portrait, box, self.reference.parse.text):
-            if span or meant == len(reading.people):
-                yield Clue(f"The box fits the query: {text}.")
+    gains: dict[tuple[Phrase, bool], float] = defaultdict(float)
+    for factor in hypothesis.factors:
+        if factor.phrase and factor.tables and meant in factor.characters:
+            implied = any(name in factor.tables for name in _IMPLIED)
+            gains[factor.phrase, implied] += _gain(factor, hypothesis, choices, weights)
+    for (phrase, implied), gain in sorted(gains.items(), key=lambda item: -item[1]):
+        if abs(gain) > _COUNTS:
+            words = f'"{phrase.text}"' if phrase.span else f'the query\'s "{phrase.text}"'
+            words = f"the sex and age of {words}" if implied and meant.is_person else words
+            verb = "fits" if gain > 0 else "is chosen in spite of"
+            yield Clue(f"The box {verb} {words} ({gain:+.1f} in log-odds).", phrase.span)
+    if rivals := _rivals(hypothesis, choices, weights):
+        yield Clue(f"Others ({', '.join(rivals)}) take boxes that would fit as well.")
+    yield Clue("Hence this box.", score=float(found.chances[0]))
 
-    def _identity(self, search: PersonSearch, person: Entity, chance: float) -> Iterator[Clue]:
-        reading, resolution = self.casting.reading, search.resolution
-        votes = resolution.features[reading.people.index(person)] * self.weights
-        reasons, span = [], self._span(person.mentions[0])
-        if votes[column("link/name")] > 0:
-            reasons.append("by name")
-        tie = resolution.ties.get(person)
-        if tie and votes[column(f"link/{tie.grade}")] > 0:
-            reasons.append("by that relation" if len(tie.chain) == 1 else "by those relations")
-            for relation in tie.chain:
-                role = reading.parse.lower(relation.role.head.start)
-                text = f"{relation.holder.label} is {relation.owner.label}'s {role}."
-                yield Clue(text, span := self._span(relation.role))
-        elif votes[column("link/words")] > _COUNTS:
-            reasons.append("by the words that the story uses")
-        if resolution.answer is person:
-            reasons.append("by question answering")
-        how = " and ".join(reasons) or "as the best fit left"
-        yield Clue(f'"{self.reference.text}" is {person.label}, {how}.', span, chance)
 
-    def _placing(self, person: Entity, box: int) -> Iterator[Clue]:
-        casting, story = self.casting, self.casting.reading.parse.text
-        clues = [
-            Clue(f"{person.label}'s box fits: {text}.", span)
-            for text, span in self._fitting(casting.portraits[person], box, story)
-        ]
-        for other, portrait in casting.portraits.items():
-            for bearing in portrait.bearings:
-                tables = features.bearing(bearing.kind, self.view.people, self.view.people)
-                towards = {name: casting.whereabouts(other) @ t for name, t in tables.items()}
-                if bearing.landmark is person and self._counts(towards, box):
-                    text = (
-                        f'It agrees with where {other.label} is: "{story[slice(*bearing.span)]}".'
-                    )
-                    clues.append(Clue(text, bearing.span))
-        yield from clues
-        taken = zip(casting.reading.people, casting.choices[0], strict=True)
-        others = [p.label for p, choice in taken if p is not person and choice not in (box, ABSENT)]
-        if not clues:
-            rest = f" left once the others ({', '.join(others)}) are placed" if others else ""
-            yield Clue(f"Nothing singles {person.label} out; this is the likeliest person{rest}.")
+def _scores(
+    factor: Factor, meant: Character, choices: Mapping[Character, int], weights: Weights
+) -> np.ndarray:
+    """Of each of the meant character's boxes, with everyone else staying where they are."""
+    index = tuple(slice(-1) if c is meant else choices[c] for c in factor.characters)
+    return score(factor, weights)[index]
 
-    def _fitting(
-        self, portrait: Portrait, box: int, text: str
-    ) -> Iterator[tuple[str, Span | None]]:
-        """The clues of a portrait that favour the box, each scored on its own."""
-        view, people = self.view, self.view.people
-        tests = [(t.span, features.appearance(view, Portrait(titles=[t]))) for t in portrait.titles]
-        tests += [(look.span, features.look_features(view, look)) for look in portrait.looks]
-        tests += [(place.span, features.position(people, [place])) for place in portrait.places]
-        for bearing in portrait.bearings:
-            tables = features.bearing(bearing.kind, people, people)
-            where = self.casting.whereabouts(bearing.landmark)
-            tests.append((bearing.span, {name: table @ where for name, table in tables.items()}))
-        for span, found in sorted(tests, key=lambda test: test[0]):
-            if self._counts(found, box):
-                yield f'"{text[slice(*span)]}"', span
-        traits = {
-            portrait.sex: Portrait(sex=portrait.sex),
-            "a child" if portrait.young else "an adult": Portrait(young=portrait.young),
-            "seated" if portrait.seated else "standing": Portrait(seated=portrait.seated),
-        }
-        for trait, alone in traits.items():
-            if trait and self._counts(features.appearance(view, alone), box):
-                yield trait, None
 
-    def _thing(self, search: ThingSearch, box: int) -> Iterator[Clue]:
-        reading, votes = self.casting.reading, search.problem.unknown[box] * self.weights
-        if search.thing:
-            mention = search.thing.nouns[0]
-            text = (
-                f'"{self.reference.text}" is the story\'s "{reading.parse.quote(mention.words)}".'
-            )
-            yield Clue(text, self._span(mention))
-        if votes[column("keeper/close")] + votes[column("keeper/touching")] > 0:
-            for keeper in search.keepers:
-                yield Clue(f"It is with {keeper.label}.", self._span(keeper.mentions[0]))
-                yield from self._placing(keeper, int(self.casting.whereabouts(keeper).argmax()))
-        yield Clue(f'The detector was asked for "{search.prompts[0]}".')
+def _gain(
+    factor: Factor, hypothesis: Hypothesis, choices: Mapping[Character, int], weights: Weights
+) -> float:
+    scores = _scores(factor, hypothesis.meant, choices, weights)
+    return float(hypothesis.candidates.centred(scores)[choices[hypothesis.meant]])
 
-    def _counts(self, found: features.Features, box: int) -> bool:
-        votes = self.view.people.centred(stack(found, (CANDIDATES,)) @ self.weights)
-        return bool(votes[box] > _COUNTS)
 
-    def _span(self, phrase: Phrase) -> Span:
-        return self.casting.reading.parse.span(range(phrase.start, phrase.words.stop))
+def _rivals(
+    hypothesis: Hypothesis, choices: Mapping[Character, int], weights: Weights
+) -> list[str]:
+    """Those whose boxes the character's own clues do not rule out."""
+    meant = hypothesis.meant
+    if not (meant.in_story and weights["joint/distinct"]):
+        return []
+    own = (
+        factor for factor in hypothesis.factors if factor.characters == (meant,) and factor.tables
+    )
+    fit = np.sum([_scores(factor, meant, choices, weights) for factor in own], 0)
+    return [
+        other.name.text
+        for other, choice in choices.items()
+        if other is not meant
+        and other.in_story
+        and hypothesis.pools[other] is hypothesis.candidates
+        if choice < len(fit) and fit[choice] > fit[choices[meant]] - 1.5
+    ]

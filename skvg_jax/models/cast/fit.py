@@ -16,10 +16,11 @@ from data_pipelines.errors import UserError
 from skvg_jax.config import config_file, load_config
 from skvg_jax.core.platform import cache_compilations
 from skvg_jax.core.settings import files_named, refuse_idle
-from skvg_jax.models.cast import check_config
-from skvg_jax.models.cast.fitting import PRIOR, Example, decoys_of, examples_of, fit_weights, hits
-from skvg_jax.models.cast.method import Cast
-from skvg_jax.models.cast.weights import save_weights
+from skvg_jax.models.cast import load
+from skvg_jax.models.cast.fitting import Example, fit_weights
+from skvg_jax.models.cast.hypotheses import hypotheses
+from skvg_jax.models.cast.priors import PRIORS, Weights
+from skvg_jax.models.cast.weights import load_weights, save_weights
 
 _TOO_FEW = "Fitting needs queries on two or more photos of a train or val split."
 
@@ -33,10 +34,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("cast-weights.json"), metavar="FILE")
     parser.add_argument("--photos", type=int, default=300, help="use at most this many")
     parser.add_argument("--folds", type=int, default=0, help="also cross-validate, by photo")
+    parser.add_argument(
+        "--from_priors", action="store_true", help="start from priors.py, not from model.weights"
+    )
     arguments, overrides = parser.parse_known_args()
     config = load_config(arguments.config, overrides)
     apply_data_arguments(arguments, config.data)
-    check_config(config)
     refuse_idle(overrides, [(config, "fit")])
     if arguments.folds == 1 or arguments.folds < 0:
         raise UserError("--folds takes 2 or more.")
@@ -46,39 +49,45 @@ def main() -> None:
     data = prepare(config.data)
     names = [name for name in data.splits if name in ("train", "val")]
     splits = data.for_fitting(names, config.data.keep_leaked)
-    total = min(max(arguments.photos, 0), sum(bool(s.stories) for x in splits for s in x.scenes))
+    total = min(max(arguments.photos, 0), sum(split.asked for split in splits))
     if total < 2:
         raise UserError(_TOO_FEW)
     cache_compilations()
-    cast = Cast(config.model, PRIOR)
-    photos: list[list[Example]] = []
-    decoys: list[list[Example]] = []
-    previous, asked = None, (pair for pair in chain(*splits) if pair[0].stories)
-    for scene, image in track(islice(asked, total), "Photos", total):
-        view = cast.see(image, scene.size).view
-        photos.append(examples_of(cast, view, scene))
-        decoys.append(decoys_of(cast, view, previous) if previous else [])
-        previous = scene
+    cast = load(config)
+    start = PRIORS if arguments.from_priors else load_weights(config.model.weights)
+    photos = []
+    asked = ((split, *pair) for split in splits for pair in split)
+    for split, scene, image in track(islice(asked, total), "Photos", total):
+        view, examples = cast.see(image, scene.size).view, []
+        for story, query in ((s, q) for s in scene.stories for q in s.queries):
+            reading = cast.reader.read(story.text, query.text)
+            if reading and reading.count == "one":
+                box = np.array(query.box) / np.tile(scene.size, 2)
+                target = None if split.records[query.index].absent else box
+                examples.append(Example(hypotheses(view, reading, reading.targets[0]), target))
+        photos.append(examples)
 
     examples = list(chain(*photos))
-    if len(list(filter(None, photos))) < 2:
+    if len(photos := list(filter(None, photos))) < 2:
         raise UserError(_TOO_FEW)
-    weights = fit_weights([*examples, *chain(*decoys)])
+    weights = fit_weights(examples, start)
     save_weights(arguments.out, weights, f"{len(examples)} queries on {len(photos)} photos")
     _log.info("Use them with --config.model.weights=%s", arguments.out)
 
-    print(f"A candidate is right: {np.mean([not e.right[-1] for e in examples]):.1%}")
-    print(f"Accuracy with the priors: {np.mean(hits(PRIOR, examples)):.1%}")
-    print(f"Accuracy as fitted: {np.mean(hits(weights, examples)):.1%}")
+    boxed = [example for example in examples if example.box is not None]
+    print(f"A candidate is right: {np.mean([not e.right()[0][-1] for e in boxed]):.1%}")
+    print(f"Accuracy at the start: {np.mean([e.is_answered(start) for e in examples]):.1%}")
+    print(f"Accuracy as fitted: {np.mean([e.is_answered(weights) for e in examples]):.1%}")
     if arguments.folds > 1:
-        print(f"Accuracy on held-out photos: {_held_out(photos, decoys, arguments.folds):.1%}")
+        print(f"Accuracy on held-out photos: {_held_out(photos, start, arguments.folds):.1%}")
 
 
-def _held_out(photos: list[list[Example]], decoys: list[list[Example]], folds: int) -> float:
+def _held_out(photos: list[list[Example]], start: Weights, folds: int) -> float:
     results = []
-    for fold in range(folds):
-        kept = (photos[n] + decoys[n] for n in range(len(photos)) if n % folds != fold)
-        results += hits(fit_weights(list(chain(*kept))), list(chain(*photos[fold::folds])))
+    for fold in range(min(folds, len(photos))):
+        kept = (photos[n] for n in range(len(photos)) if n % folds != fold)
+        weights = fit_weights(list(chain(*kept)), start)
+        results += [example.is_answered(weights) for example in chain(*photos[fold::folds])]
     return float(np.mean(results))
 
 

@@ -1,111 +1,111 @@
 """Fits Cast's weights to boxes alone: who is who is never labelled, and is summed out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
-from data_pipelines.linguistics.references import find_reference
-from data_pipelines.records.scenes import Scene, Story
 from skvg_jax.core.boxes import iou_xyxy
-from skvg_jax.models.cast.casting import ABSENT, BEAM, CHOICES, Casting
-from skvg_jax.models.cast.method import Cast
-from skvg_jax.models.cast.posterior import Array, Problem, posterior
-from skvg_jax.models.cast.view import View
-from skvg_jax.models.cast.weights import PRIORS, Weights, column
+from skvg_jax.models.cast.assignment import Assignments, assign
+from skvg_jax.models.cast.hypotheses import Hypothesis
+from skvg_jax.models.cast.posterior import posterior
+from skvg_jax.models.cast.priors import PRIORS, Weights
 
-PRIOR = np.array(list(PRIORS.values()), np.float32)
-_PULL = 3.0  # towards the priors: the inverse of their variance
-_DECOY_WEIGHT = 0.2
-_MOST_PEOPLE = 8  # stories with more are left out, to keep the padding small
+_COLUMNS = {name: column for column, name in enumerate(PRIORS)}
+_PULL = 4.0  # towards the starting weights: the inverse of a variance
+_ROUNDS = 3
+_SAMPLES = 10  # assignments that stand for each choice of the target
+_FLOOR = 0.01  # keeps a misread story from dragging the weights after it
 
 
 class Example(NamedTuple):
-    """One query, padded to fixed shapes."""
+    hypotheses: Sequence[Hypothesis]
+    box: Float[np.ndarray, "4"] | None  # as fractions of the photo; None if the target is absent
 
-    problem: Problem
-    assignments: Float[Array, "beam features"]
-    real: Bool[Array, " beam"]
-    choices: Int[Array, "beam people"]
-    right: Bool[Array, " choices"]
-    weight: Float[Array, ""]
+    def right(self) -> list[Bool[np.ndarray, " choices"]]:
+        """For each hypothesis. Absence is right too where no candidate is."""
+        pools = (hypothesis.candidates.boxes for hypothesis in self.hypotheses)
+        hits = [iou_xyxy(b, np.zeros(4) if self.box is None else self.box) >= 0.5 for b in pools]
+        return [np.append(hit, not any(map(np.any, hits))) for hit in hits]
 
-
-def examples_of(cast: Cast, view: View, scene: Scene) -> list[Example]:
-    examples = []
-    for story in scene.stories:
-        assert story.analysis is not None
-        casting = cast.cast(view, story.analysis)
-        if len(casting.reading.people) > _MOST_PEOPLE:
-            continue
-        for query, analysis in zip(story.queries, story.analysis.queries, strict=True):
-            if reference := find_reference(analysis.parse):
-                search = cast.search(view, casting, reference)
-                boxes = search.candidates.boxes * np.tile(scene.size, 2)
-                right = iou_xyxy(boxes, np.array(query.box)) >= 0.5
-                examples.append(_padded(search.problem, casting, np.append(right, not right.any())))
-    return examples
+    def is_answered(self, weights: Weights) -> bool:
+        found = posterior(self.hypotheses, weights)
+        if found.is_absent or self.box is None:
+            return found.is_absent and self.box is None
+        return bool(iou_xyxy(found.boxes[0], self.box) >= 0.5)
 
 
-def decoys_of(cast: Cast, view: View, other: Scene) -> list[Example]:
-    """Another photo's story, which teaches the scores to fall when a story does not fit."""
-    story = other.stories[0]
-    assert story.analysis is not None
-    analysis = replace(story.analysis, queries=story.analysis.queries[-2:])
-    stray = replace(other, stories=(Story(story.text, story.queries[-2:], analysis),))
-    nowhere = np.arange(CHOICES) == ABSENT
-    return [
-        example._replace(right=nowhere, weight=np.float32(_DECOY_WEIGHT))
-        for example in examples_of(cast, view, stray)
-    ]
+def fit_weights(examples: Sequence[Example], start: Weights) -> Weights:
+    """Each round searches with the weights so far, and refits them on what it found."""
+    prior, weights = np.array([start[name] for name in PRIORS]), dict(start)
+    rng = np.random.default_rng(0)
+    for _ in range(_ROUNDS):
+        tables = [_sampled(example, weights, rng) for example in examples]
+        features, offsets, right = (np.concatenate(parts) for parts in zip(*tables, strict=True))
+        sizes = [len(table[1]) for table in tables]
+        result = scipy.optimize.minimize(
+            _loss_and_gradient,
+            np.array([weights[name] for name in PRIORS]),
+            (prior, features, offsets, right, sizes),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": 60},
+        )
+        weights |= dict(zip(PRIORS, result.x.tolist(), strict=True))
+    return weights
 
 
-def fit_weights(examples: Sequence[Example]) -> Weights:
-    batch = jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *examples)
-
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient = _loss_and_gradient(weights.astype(np.float32), batch)
-        return float(loss), np.asarray(gradient, float)
-
-    options = {"maxiter": 60, "ftol": 1e-5}
-    result = scipy.optimize.minimize(objective, PRIOR, jac=True, method="L-BFGS-B", options=options)
-    return result.x.astype(np.float32)
-
-
-def hits(weights: Weights, examples: Sequence[Example]) -> list[bool]:
-    """Whether each example's best box is right."""
-    return [bool(e.right[np.argmax(probabilities(weights, e)[:ABSENT])]) for e in examples]
-
-
-@jax.jit
-def probabilities(weights: Float[Array, " features"], example: Example) -> Float[Array, " choices"]:
-    chances = jax.nn.softmax(example.assignments @ weights, where=example.real)
-    marginals = jnp.einsum("a,apc->pc", chances, jax.nn.one_hot(example.choices, CHOICES))
-    return posterior(weights, example.problem, marginals).sum(0)
+def _loss_and_gradient(
+    weights: Float[np.ndarray, " features"],
+    prior: Float[np.ndarray, " features"],
+    features: Float[np.ndarray, "assignments features"],
+    offsets: Float[np.ndarray, " assignments"],
+    right: Bool[np.ndarray, " assignments"],
+    sizes: Sequence[int],
+) -> tuple[float, Float[np.ndarray, " features"]]:
+    starts = np.cumsum([0, *sizes[:-1]])
+    scores = features @ weights.astype(np.float32) + offsets
+    chances = np.exp(scores - np.maximum.reduceat(scores, starts).repeat(sizes))
+    chances /= np.add.reduceat(chances, starts).repeat(sizes)
+    hit = np.add.reduceat(chances * right, starts)
+    slopes = chances * (hit.repeat(sizes) - right) / (hit + _FLOOR).repeat(sizes)
+    loss = -np.log(hit + _FLOOR).sum() + _PULL / 2 * np.square(weights - prior).sum()
+    return loss, slopes.astype(np.float32) @ features + _PULL * (weights - prior)
 
 
-@jax.jit
-@jax.value_and_grad
-def _loss_and_gradient(weights: Float[Array, " features"], batch: Example) -> Float[Array, ""]:
-    right = (jax.vmap(probabilities, (None, 0))(weights, batch) * batch.right).sum(-1)
-    # The floor keeps a misread story from dragging the weights after it.
-    return -jnp.log(right + 0.01) @ batch.weight + _PULL / 2 * jnp.square(weights - PRIOR).sum()
+def _sampled(
+    example: Example, weights: Weights, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Features, offsets and rightness of assignments drawn for each choice of the target.
+
+    The offsets are importance weights, so that under `weights` the draws sum to the whole beam.
+    """
+    searches = [assign(hypothesis, weights) for hypothesis in example.hypotheses]
+    best = max(search.by_choice.max() for search in searches)
+    parts = []
+    for search, right in zip(searches, example.right(), strict=True):
+        kept = np.flatnonzero((search.by_choice > best - 9) | right)
+        scores = search.scores.reshape(-1, len(right))[:, kept]
+        shares = np.exp(scores - search.by_choice[kept]).cumsum(0)
+        points = (np.arange(_SAMPLES) + rng.random()) / _SAMPLES
+        drawn = (shares[..., None] < points).sum(0).clip(max=len(scores) - 1)
+        rows, counts = np.unique(drawn * len(right) + kept[:, None], return_counts=True)
+        choice = rows % len(right)
+        offsets = search.by_choice[choice] + np.log(counts / _SAMPLES) - search.scores[rows]
+        parts.append((_features(search, rows), offsets, right[choice]))
+    features, offsets, right = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return features, offsets, right
 
 
-def _padded(problem: Problem, casting: Casting, right: np.ndarray) -> Example:
-    people = len(problem.meanings) - 1  # none, if the query asks for a thing
-    filler = np.zeros((_MOST_PEOPLE - people, len(PRIORS)), np.float32)
-    filler[:, column("query/excluded")] = -100
-    meanings = np.concatenate([problem.meanings[:-1], filler, problem.meanings[-1:]])
-    spare = BEAM - len(casting.choices)
-    choices = np.pad(casting.choices[:, :people], [(0, spare), (0, len(filler))]).astype(np.int8)
-    assignments = np.pad(casting.features, [(0, spare), (0, 0)])
-    real = np.arange(BEAM) < len(casting.choices)
-    return Example(
-        problem._replace(meanings=meanings), assignments, real, choices, right, np.float32(1)
-    )
+def _features(search: Assignments, rows: np.ndarray) -> Float[np.ndarray, "rows features"]:
+    hypothesis, features = search.hypothesis, np.zeros((len(PRIORS), len(rows)), np.float32)
+    choices = dict(zip(hypothesis.pools, search.choices[rows].T, strict=True))
+    for name, value in hypothesis.features.items():
+        features[_COLUMNS[name]] = value
+    for factor in hypothesis.factors:
+        index = tuple(choices[character] for character in factor.characters)
+        for name, table in factor.tables.items():
+            features[_COLUMNS[name]] += table[index]
+    return features.T

@@ -1,149 +1,147 @@
-"""Reads positions: in the picture ("on the far left") and beside others ("behind Tom")."""
+"""Features of where boxes are: alone, and in pairs. Each has a weight in `priors.py`."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import numpy as np
+from jaxtyping import Float
+from scipy.special import expit
 
-from data_pipelines.linguistics.lexicon import word_set
-from data_pipelines.linguistics.phrases import Phrase
-from data_pipelines.linguistics.reading import Entity
-from data_pipelines.records.analysis import Parse, Span
+from skvg_jax.core.boxes import area_xyxy, intersection_xyxy, iou_xyxy
+from skvg_jax.models.cast.looks import Features
+from skvg_jax.models.cast.view import Boxes, Candidates, PerBox
+
+Pairs = Float[np.ndarray, "boxes others"]
+
+# Each direction's axis, and its sign along it.
+_DIRECTIONS = {
+    "left": ("x", -1), "right": ("x", 1), "top": ("y", -1), "bottom": ("y", 1),
+    "back": ("depth", -1), "front": ("depth", 1), "shorter": ("height", -1),
+    "taller": ("height", 1), "smaller": ("size", -1), "larger": ("size", 1),
+}  # fmt: skip
+_TOWARDS = {
+    "leftof": "left", "rightof": "right", "above": "top", "below": "bottom",
+    "behind": "back", "before": "front", "leftmost": "left", "rightmost": "right",
+}  # fmt: skip
 
 
-def _table(rows: dict[str, str]) -> dict[str, str]:
-    return {word: kind for kind, words in rows.items() for word in words.split()}
-
-
-_PLACES = _table(
-    {
-        "left": "left leftmost left-hand left-most",
-        "right": "right rightmost right-hand right-most",
-        "middle": "middle center centre central",
-        "front": "front foreground closest nearest",
-        "back": "back background distance rear farthest furthest",
-        "top": "top upper",
-        "bottom": "bottom lower",
+def axes(boxes: Boxes) -> dict[str, PerBox]:
+    """In units of a difference that one would notice."""
+    x1, y1, x2, y2 = boxes.T
+    size = np.log(area_xyxy(boxes)) / 2
+    return {
+        "x": (x1 + x2) / 0.05,
+        "y": (y1 + y2) / 0.08,
+        "depth": (size + 3 * y2) / 0.25,  # what is nearer is larger, and stands lower
+        "height": (np.log(y2 - y1) - 4 * y1) / 0.15,
+        "size": size / 0.15,
     }
-)
-_BEARINGS = _table(
-    {
-        "behind": "behind follow",
-        "before": "front ahead",
-        "beside": "beside next near by alongside close against around hug hold embrace carry",
-        "opposite": "opposite across face",
-        "between": "between",
-        "above": "above over",
-        "below": "below under beneath",
-    }
-)
-_EXTREMES = word_set("""
-    far farthest furthest very extreme edge corner end leftmost rightmost left-most right-most
-""")
-_SUPERLATIVES = word_set("closest nearest farthest furthest")
-_ORDINALS = {"first": 0, "second": 1, "third": 2, "fourth": 3, "fifth": 4}
-_LOCATIVES = word_set("on in at to from into toward towards near")
-_SIDE_NOUNS = word_set("side part half corner edge end row rear front back")
-FRAME = word_set("image picture photo photograph frame scene screen shot")
-PLACE_WORDS = frozenset(_PLACES) | _SIDE_NOUNS | {"camera"}
 
 
-@dataclass(frozen=True)
-class Place:
-    kind: str  # a key of the table above; left and right are the viewer's
-    rank: int | None  # how many people are further that way, if the text says
-    span: Span
+def place(kind: str, candidates: Candidates) -> Features:
+    """Of a label that needs no anchor."""
+    boxes, direction = candidates.boxes, kind.rstrip("2345").removesuffix("most")
+    x = (boxes[:, 0] + boxes[:, 2]) / 2
+    if kind == "centre":
+        balance = _rank(candidates, "left") - _rank(candidates, "right")
+        features = {
+            "position/centre": -4 * np.abs(x - 0.5),
+            "position/balance": -np.minimum(np.abs(balance), 3) / 2,
+        }
+    elif kind == "edge":
+        features = {"position/edge": np.exp(-30 * np.minimum(boxes[:, 0], 1 - boxes[:, 2]))}
+    elif kind[-1].isdigit():
+        miss = np.abs(_rank(candidates, direction) - (int(kind[-1]) - 1))
+        return {"position/ordinal": candidates.centred(-2 * np.minimum(miss, 1.5))}
+    elif direction in _DIRECTIONS:
+        axis, sign = _DIRECTIONS[direction]
+        along, rank = sign * axes(boxes)[axis], _rank(candidates, direction)
+        name = "extreme" if kind.endswith("most") else "side" if axis == "x" else axis
+        features = {
+            f"position/{name}": np.tanh(candidates.centred(along) / 8) * 2,
+            f"position/{name} first": np.exp(-rank) * 2,
+        }
+        if axis == "x":
+            features["position/half"] = np.tanh(sign * (x - 0.5) / 0.12)
+        if kind == "back":
+            features["position/small"] = -axes(boxes)["size"] * 0.15
+    else:
+        return {}
+    return {name: candidates.centred(values) for name, values in features.items()}
 
 
-@dataclass(frozen=True)
-class Bearing:
-    kind: str  # a key of the table above, or left or right, which are the landmark's own
-    landmark: Entity
-    span: Span
-
-
-def find_whereabouts(
-    parse: Parse,
-    passage: range,
-    phrases: list[Phrase],
-    person_of: Callable[[Phrase], Entity | None],
-) -> Iterator[Place | Bearing]:
-    """`person_of` gives the other person that a phrase stands for, if any."""
-    people = {phrase: person for phrase in phrases if (person := person_of(phrase))}
-    for place in passage:
-        if parse.lower(place) in _PLACES and (found := _place(parse, place, passage, people)):
-            yield found
-    for phrase, person in people.items():
-        if not phrase.possessive and (found := _bearing(parse, phrase, person, passage)):
-            yield found
-
-
-def _place(
-    parse: Parse, place: int, passage: range, people: dict[Phrase, Entity]
-) -> Place | Bearing | None:
-    """Reads the expression around a word such as "left" or "front", if it is a position at all."""
-    kind = _PLACES[parse.lower(place)]
-    start, end = place, place + 1
-    while start > passage.start and _is_qualifier(parse, start - 1):
-        start -= 1
-    while _continues(parse, end):
-        end += 1
-    opens = max(start - (parse.tag(start - 1) in ("IN", "TO")), passage.start)
-    rank = _rank(parse, range(max(start - 3, passage.start), end))
-    found = Place(kind, rank, parse.span(range(opens, end)))
-
-    if parse.tag(end) in ("NN", "NNS") and parse.words[place].head == end:
-        is_described = parse.tag(start - 1) not in ("IN", "TO", "POS", "PRP$")
-        return found if is_described and parse.lower(start) == "the" else None  # "the left man"
-    if parse.lower(place) in _SUPERLATIVES:
-        towards_us = "camera" in (parse.lower(place + 2), parse.lower(place + 3))
-        return found if towards_us else None
-
-    owner = next((p for p in people if p.possessive and 0 <= start - p.words.stop <= 1), None)
-    whole = next((p for p in people if p.start == end + 1 and not p.possessive), None)
-    if landmark := owner or (whole if parse.lower(end) == "of" else None):
-        words = range(min(landmark.start, start), max(landmark.words.stop, end))
-        is_side = kind in ("left", "right")
-        return Bearing(kind, people[landmark], parse.span(words)) if is_side else None
-
-    of_picture = FRAME & {parse.lower(end + 2), parse.lower(start - 2)}
-    introduced = parse.lower(start - 1) in _LOCATIVES or parse.lower(place).endswith("most")
-    if not (of_picture or introduced or (start < place and rank is not None)):
-        return None  # "he left", "right behind"
-    if parse.lower(end) == "of" and not of_picture:
-        # "On the left of the row" is a place; "in front of the bed" and "on top of it" are not.
-        return (
-            found if kind in ("left", "right", "middle") and parse.lower(end + 1) == "the" else None
-        )
-    return found
-
-
-def _continues(parse: Parse, place: int) -> bool:
-    word = parse.lower(place)
-    return (
-        word in _SIDE_NOUNS or word in _PLACES or (word, parse.lower(place + 1)) == ("hand", "side")
-    )
-
-
-def _is_qualifier(parse: Parse, place: int) -> bool:
-    word = parse.lower(place)
-    return word in ("the", "own", "immediate") or word in _EXTREMES | {*_PLACES, *_ORDINALS}
-
-
-def _rank(parse: Parse, words: range) -> int | None:
-    for place in words:
-        if parse.lower(place) in _ORDINALS:
-            return _ORDINALS[parse.lower(place)]
-    return 0 if any(parse.lower(place) in _EXTREMES for place in words) else None
-
-
-def _bearing(parse: Parse, phrase: Phrase, person: Entity, passage: range) -> Bearing | None:
-    place = phrase.start - 1
-    if parse.lower(place) == "and":  # the second of "between Tom and Mia"
-        opening = [p for p in range(passage.start, place) if parse.lower(p) == "between"]
-        place = opening[-1] if opening else place
-    if parse.lower(place) in ("to", "of", "from"):
-        place -= 1
-    if place not in passage or not (kind := _BEARINGS.get(parse.words[place].lemma)):
+def beyond(kind: str, boxes: Boxes, others: Boxes) -> Pairs | None:
+    """From -1 to 1: whether each box is further than each other in the label's direction."""
+    if (direction := _TOWARDS.get(kind, kind)) not in _DIRECTIONS:
         return None
-    if parse.lower(place) == "by" and parse.tag(place - 1) == "VBN":
-        return None  # "invited by Tom"
-    return Bearing(kind, person, parse.span(range(place, phrase.words.stop)))
+    axis, sign = _DIRECTIONS[direction]
+    return np.tanh(sign * (axes(boxes)[axis][:, None] - axes(others)[axis]))
+
+
+def relation(kind: str, boxes: Boxes, anchors: Boxes, aspect: float) -> Features:
+    close, level = closeness(boxes, anchors, aspect), levelness(boxes, anchors)
+    ahead, inside = beyond(kind, boxes, anchors), _inside(boxes, anchors)
+    match kind:
+        case "leftof" | "rightof":
+            return {"relation/side": ahead, "relation/close": close, "relation/level": level}
+        case "ownleft" | "ownright":  # whoever faces us has their left on our right
+            side = beyond("right" if kind == "ownleft" else "left", boxes, anchors)
+            return {"relation/own side": side, "relation/close": close, "relation/level": level}
+        case "near" | "between":
+            return {"relation/near": close, "relation/level": level}
+        case "far":
+            return {"relation/near": -close}
+        case "behind" | "before":
+            return {"relation/depth": ahead, "relation/close behind": close}
+        case "above" | "below":
+            return {"relation/height": ahead, "relation/close": close}
+        case "facing":
+            return {"relation/facing": level, "relation/across": -close}
+        case "on" | "under":
+            over = beyond("top" if kind == "on" else "bottom", boxes, anchors)
+            touch = np.maximum(inside, _inside(anchors, boxes).T) ** 0.5 * 2 - 1
+            return {"relation/on": touch, "relation/over": over, "relation/near": close}
+        case "besides":
+            return {"joint/distinct": -overlap(boxes, anchors).round()}
+        case "held":
+            return {"owner/close": close, "owner/touching": inside**0.5 * 2 - 1}
+    return {} if ahead is None else {"relation/comparison": ahead}
+
+
+def in_order(kind: str, boxes: Boxes, later: Boxes) -> Pairs:
+    sign = 1 if kind == "order" else -1
+    return np.tanh(sign * (axes(later)["x"] - axes(boxes)["x"][:, None]))
+
+
+def levelness(boxes: Boxes, others: Boxes) -> Pairs:
+    """High for two that are as far from the camera."""
+    return 0.5 - np.tanh(np.abs(axes(boxes)["depth"][:, None] - axes(others)["depth"]) / 4)
+
+
+def between(boxes: Boxes, first: Boxes, second: Boxes) -> Float[np.ndarray, "boxes first second"]:
+    x, a, b = (axes(group)["x"] for group in (boxes, first, second))
+    return np.tanh(x[:, None, None] - a[:, None]) * np.tanh(b - x[:, None, None])
+
+
+def closeness(boxes: Boxes, others: Boxes, aspect: float) -> Pairs:
+    """From 1 to -1, falling with the distance between centres in units of the boxes' size."""
+    a, b = boxes[:, None] * [aspect, 1, aspect, 1], others * [aspect, 1, aspect, 1]
+    offset = a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]
+    reach = a[..., 2:] - a[..., :2] + b[..., 2:] - b[..., :2]
+    reach = np.sqrt(reach * reach.mean(-1, keepdims=True))
+    return 1 - 2 * np.tanh(np.linalg.norm(offset / reach, axis=-1) / 1.5)
+
+
+def overlap(boxes: Boxes, others: Boxes) -> Pairs:
+    """1 for the same box, and high for two that are likely to be of the same person."""
+    nested = np.maximum(_inside(boxes, others), _inside(others, boxes).T)
+    return nested**2 * np.sqrt(iou_xyxy(boxes[:, None], others))
+
+
+def _inside(boxes: Boxes, others: Boxes) -> Pairs:
+    return intersection_xyxy(boxes[:, None], others) / area_xyxy(boxes)[:, None]
+
+
+def _rank(candidates: Candidates, direction: str) -> PerBox:
+    """How many others that count are further that way."""
+    axis, sign = _DIRECTIONS[direction]
+    along = sign * axes(candidates.boxes)[axis]
+    further = expit(4 * (along - along[:, None])) * (1 - overlap(*[candidates.boxes] * 2))
+    return further @ candidates.probability

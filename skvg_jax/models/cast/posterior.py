@@ -1,35 +1,57 @@
-"""The probability of each box for one query. `fit.py` differentiates this same function."""
+"""Where one target is: its boxes' probabilities, summed over meanings and assignments."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+import numpy as np
 from jaxtyping import Float
+from scipy.special import logsumexp
 
-from skvg_jax.models.cast.weights import column
+from skvg_jax.core.boxes import iou_xyxy
+from skvg_jax.models.cast.assignment import Assignments, assign
+from skvg_jax.models.cast.hypotheses import Hypothesis
+from skvg_jax.models.cast.priors import Weights
+from skvg_jax.models.cast.view import Boxes, PerBox
 
-Array = Any  # NumPy's when answering, JAX's when fitting
-
-
-class Problem(NamedTuple):
-    """A query's features. The last of the choices is "none of these boxes"."""
-
-    meanings: Float[Array, "people+1 features"]  # whom the query means; the last is nobody
-    unknown: Float[Array, "choices features"]  # where the target is, if nobody in the story
-    seen: Float[Array, "choices features"]  # the fit to the query's own visual clues
+_ABSENT = 0.6  # chosen on val: a target likelier than this to be absent gets no box
+_SAME = 0.9  # IoU
 
 
-def posterior(
-    weights: Float[Array, " features"], problem: Problem, marginals: Float[Array, "people choices"]
-) -> Float[Array, "people+1 choices"]:
-    """The joint probability that the query means a person and that they are in a box."""
-    xp = weights.__array_namespace__()
-    fit = (problem.seen @ weights).clip(-20, 20)
-    with_story = xp.exp(fit * weights[column("query/clues with story")])
-    alone = xp.exp(fit * weights[column("query/clues alone")])
-    where = xp.concat([marginals * with_story, (_softmax(problem.unknown @ weights) * alone)[None]])
-    joint = _softmax(problem.meanings @ weights)[:, None] * where + 1e-20
-    return joint / joint.sum()
+@dataclass(frozen=True)
+class Posterior:
+    searches: list[Assignments]
+    joint: list[Float[np.ndarray, " choices"]]  # that a hypothesis holds, with each choice
+    boxes: Boxes  # the likeliest first
+    chances: PerBox
+
+    @property
+    def absence(self) -> float:
+        return float(sum(chances[-1] for chances in self.joint))
+
+    @property
+    def is_absent(self) -> bool:
+        return self.absence > _ABSENT or not len(self.boxes)
+
+    def best(self) -> tuple[Assignments, int, float]:
+        """The search that does most for the answer, its choice, and its own probability."""
+        options = []
+        for search, chances in zip(self.searches, self.joint, strict=True):
+            boxes = search.hypothesis.candidates.boxes
+            agrees = (
+                [-1] if self.is_absent else np.flatnonzero(iou_xyxy(boxes, self.boxes[0]) > _SAME)
+            )
+            options += [(chances[i], search, i % len(chances), chances.sum()) for i in agrees]
+        _, search, choice, chance = max(options, key=lambda option: option[0])
+        return search, int(choice), float(chance)
 
 
-def _softmax(logits: Float[Array, " options"]) -> Float[Array, " options"]:
-    odds = logits.__array_namespace__().exp(logits - logits.max())
-    return odds / odds.sum()
+def posterior(hypotheses: Sequence[Hypothesis], weights: Weights) -> Posterior:
+    searches = [assign(hypothesis, weights) for hypothesis in hypotheses]
+    total = logsumexp(np.concatenate([search.by_choice for search in searches]))
+    joint = [np.exp(search.by_choice - total) for search in searches]
+    boxes = np.concatenate([hypothesis.candidates.boxes for hypothesis in hypotheses])
+    # Hypotheses share boxes. Each goes to the first of its copies.
+    first = (iou_xyxy(boxes[:, None], boxes) > _SAME).argmax(0) if len(boxes) else np.zeros(0, int)
+    chances = np.bincount(first, np.concatenate([chances[:-1] for chances in joint]))
+    order = [i for i in np.argsort(-chances, kind="stable") if i in first]
+    return Posterior(searches, joint, boxes[order], chances[order])

@@ -1,5 +1,7 @@
-"""Cast's reasoning on drawn scenes, with a detector that knows what was drawn."""
+"""Cast with its real reader, on a drawn scene whose contents its eyes know."""
 
+import copy
+import io
 import json
 import subprocess
 import sys
@@ -8,78 +10,83 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from configs.cast import get_config
 from data_pipelines.errors import UserError
-from data_pipelines.linguistics.analyser import Analyser
-from data_pipelines.linguistics.reading import Reading
-from data_pipelines.records.scenes import Query, Scene, Story
-from skvg_jax.models import cast
-from skvg_jax.models.cast import fit, fitting, method
-from skvg_jax.models.cast.detector import PatchDetections
-from skvg_jax.models.cast.portraits import portray
-from skvg_jax.models.cast.weights import SHIPPED, column, load_weights, save_weights
+from skvg_jax import Grounder, predict
+from skvg_jax.models.cast import fit
+from skvg_jax.models.cast.weights import load_weights, without_stages
 from tests.commands import call
-from tests.datasets import red_boxes
-
-SIZE = (900, 450)
-LEFT, MIDDLE, RIGHT = (0.05, 0.2, 0.25, 0.9), (0.4, 0.2, 0.6, 0.9), (0.75, 0.2, 0.95, 0.9)
-LEFT_CUP, RIGHT_CUP = (0.2, 0.5, 0.26, 0.6), (0.72, 0.5, 0.78, 0.6)
-HAT = (0.44, 0.2, 0.56, 0.28)
-SHIRTS = {LEFT: "red", MIDDLE: "green", RIGHT: "blue"}
-DRAWN = {
-    LEFT: "person man",
-    MIDDLE: "person man",
-    RIGHT: "person woman",
-    LEFT_CUP: "cup",
-    RIGHT_CUP: "cup",
-    HAT: "hat",
-}
-STORY = (
-    "The man on the left is Jake, who won the race. His sister Mia wears a blue shirt. "
-    "Mia's son Tom is a baker."
+from tests.datasets import bbox, encoded, files_of, record, red_boxes, write_folder
+from tests.drawn_cast import (
+    HAT,
+    LEFT,
+    LEFT_CUP,
+    MIDDLE,
+    RIGHT,
+    RIGHT_CUP,
+    SIZE,
+    ask,
+    drawn,
+    knowing_eyes,
+    load,
 )
 
-pytestmark = pytest.mark.slow
+STORY = (
+    "The man on the left is Jake, who won the race. His sister Mia wears a blue shirt. "
+    "Mia's son Tom, in a hat, is a baker. Tom's father stayed at home."
+)
+KINDS_OF_TEXT = {
+    "relations": [
+        (STORY, "Jake", LEFT),
+        (STORY, "Jake's sister", RIGHT),
+        (STORY, "Tom's mother", RIGHT),
+        (STORY, "The champion", LEFT),
+        (STORY, "the child of the winner's sister", MIDDLE),
+    ],
+    "things": [(STORY, "Jake's cup", LEFT_CUP), (STORY, "Tom's hat", HAT)],
+    "negation": [
+        ("", "the man without a hat", LEFT),
+        ("", "the man who is not wearing red", MIDDLE),
+        ("Two men came. Sam is the one with no hat.", "Sam", LEFT),
+        ("Greg is in red, and Ian is in green.", "the man who is not Greg", MIDDLE),
+    ],
+    "letter case": [
+        (STORY.upper(), "Mia's son", MIDDLE),
+        (STORY.lower(), "jake's sister.", RIGHT),
+        (STORY, "THE CUP IN MIA’S HAND", RIGHT_CUP),
+    ],
+    "lists": [
+        ("From left: Kim Ode, Sam Lee and Robin Hart.", "Robin Hart", RIGHT),
+        ("L-R: Kim, Sam, Robin", "Sam", MIDDLE),
+        ("From right, Kim, Sam and Robin at the fair.", "Robin", LEFT),
+        ("Back row, left to right: Kim, Sam, Robin.", "Kim", LEFT),
+        ("Robin (second from left) opens the fair.", "Robin", MIDDLE),
+    ],
+    "first person": [
+        ("That's me in the green, with my dad in red.", "me", MIDDLE),
+        ("I am wearing blue. My brother has the hat on.", "the writer's brother", MIDDLE),
+    ],
+    "comparisons": [("Two brothers. Sam is the taller one.", "Sam", LEFT)],
+    "places": [
+        ("Mark wears a hat. Robin stands to the right of him.", "Robin", RIGHT),
+        ("Mark wears a hat. Robin stands to the left of him.", "Robin", LEFT),
+        ("Kim is in red and Sam is in blue. Robin is between Kim and Sam.", "Robin", MIDDLE),
+    ],
+    "several names": [
+        (
+            "Dr. Amina Rao, in blue, greets Paul, in red. Mina, as friends call her, is a vet.",
+            "the vet",
+            RIGHT,
+        )
+    ],
+    "questions": [(STORY, "Who bakes bread?", MIDDLE), (STORY, "Which one came first?", LEFT)],
+    "no story": [
+        ("", "the person in a green shirt", MIDDLE),
+        ("", "the mug on the right", RIGHT_CUP),
+        ("", "the cup next to the woman", RIGHT_CUP),
+    ],
+}
 
-
-class KnowingDetector:
-    """Finds a box for a phrase whose last word is among the box's labels."""
-
-    def __init__(self, source, dtype):
-        self.labels = [labels.split() for labels in DRAWN.values()] + [[]] * 20
-
-    def detect(self, image):
-        specks = [(x / 20, 0.0, x / 20 + 0.02, 0.04) for x in range(20)]
-        return PatchDetections(np.array([*DRAWN, *specks]), np.zeros(0), np.zeros(0))
-
-    def logits(self, detections, phrases):
-        known = [[p.split()[-1] in labels for labels in self.labels] for p in phrases]
-        floor = np.where(np.arange(len(self.labels)) < 3, -4.0, -8.0)
-        return np.where(np.reshape(known, (-1, len(self.labels))), -0.5, floor)
-
-
-def drawing():
-    image = Image.new("RGB", SIZE, "white")
-    for box, colour in SHIRTS.items():
-        ImageDraw.Draw(image).rectangle(pixels(box).tolist(), colour)
-    return image
-
-
-def pixels(box):
-    return np.array(box) * np.tile(SIZE, 2)
-
-
-def load(**stages):
-    config = get_config()
-    config.model.stages.update(stages)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(method, "Detector", KnowingDetector)
-        return cast.load(config)
-
-
-@pytest.fixture(scope="module")
-def analyser():
-    return Analyser("rules", "en_core_web_sm")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cast")]
 
 
 @pytest.fixture(scope="module")
@@ -87,164 +94,140 @@ def model():
     return load()
 
 
-@pytest.fixture(scope="module")
-def story_of(analyser):
-    def story_of(text, *queries):
-        [analysis] = analyser.analyse([(text, queries)])
-        return Story(text, tuple(map(Query, queries)), analysis)
-
-    return story_of
-
-
-def ask(model, story, image=None):
-    return model.answer(model.see(image or drawing(), SIZE), story)
+def without(model, stage):
+    model = copy.copy(model)
+    model.weights = without_stages(model.weights, [stage])
+    return model
 
 
 @pytest.mark.parametrize(
     ("story", "query", "box"),
     [
-        (STORY, "Jake", LEFT),
-        (STORY, "Jake's sister", RIGHT),
-        (STORY, "Tom's uncle", LEFT),
-        (STORY, "The champion", LEFT),
-        (STORY, "the child of the winner's sister", MIDDLE),
-        (STORY, "Jake's cup", LEFT_CUP),
-        (STORY, "THE CUP IN MIA'S HAND", RIGHT_CUP),
-        (STORY, "the man in a hat", MIDDLE),
-        ("", "the person in a green shirt", MIDDLE),
-        ("", "the cup on the right", RIGHT_CUP),
-        # Mark faces us, so his left is our right.
-        ("Mark wears a hat. Robin stands on his left.", "Robin", RIGHT),
-        ("Mark wears a hat. Robin stands on his right.", "Robin", LEFT),
-        ("Robin stands on the left of the image.", "Robin", LEFT),
-        ("Kim is in red and Sam is in blue. Robin is between Kim and Sam.", "Robin", MIDDLE),
+        pytest.param(*case, id=f"{kind}-{number}")
+        for kind, cases in KINDS_OF_TEXT.items()
+        for number, case in enumerate(cases)
     ],
 )
-def test_answers(model, story_of, story, query, box):
-    [answer] = ask(model, story_of(story, query))
-    np.testing.assert_allclose(answer.boxes[0], pixels(box), atol=1)
-    assert answer.scores[0] > 0.5 and answer.scores.sum() < 1 + 1e-5
-
-
-def test_a_person_without_clues_is_found_by_elimination(model, story_of):
-    story = story_of("Kim wears a hat. Sam is in a blue shirt. Robin is a baker.", "the baker")
-    [answer] = ask(model, story)
-    np.testing.assert_allclose(answer.boxes[0], pixels(LEFT), atol=1)
-    assert list(answer.cast) == ["Kim", "Sam", "Robin"]
-    np.testing.assert_allclose(answer.cast["Kim"], pixels(MIDDLE), atol=1)
-    assert "once the others (Kim, Sam) are placed" in answer.evidence[-2].text
-    assert ask(load(joint=False), story)[0].scores[0] < 0.5 < answer.scores[0]
-
-
-def test_evidence_is_the_chain_that_was_used(model, story_of):
-    def evidence(model):
-        [answer] = ask(model, story_of(STORY, "Tom's uncle"))
-        return {clue.text: clue.span and STORY[slice(*clue.span)] for clue in answer.evidence}
-
-    used = evidence(model)
-    assert used["Tom is Mia's son."] == "Mia's son"
-    assert used["Mia is Jake's sister."] == "His sister"
-    assert "on the left" in used.values()
-    assert "on the left" not in evidence(load(position=False)).values()
-
-
-def test_an_answer_ignores_the_other_queries(model, story_of):
-    [alone] = ask(model, story_of(STORY, "The champion"))
-    *_, last = ask(model, story_of(STORY, "Mia's cup", "the man in a hat", "The champion"))
-    np.testing.assert_array_equal(alone.scores, last.scores)
+def test_answers(model, story, query, box):
+    [answer] = ask(model, story, query)
+    assert drawn(answer.boxes[0]) == box
+    assert answer.scores.sum() < 1 + 1e-5 and not answer.several
 
 
 @pytest.mark.parametrize(
-    ("story", "query"),
+    ("story", "query", "boxes"),
     [
-        ("", "Jake's uncle"),
-        (STORY, "Zed"),
-        (STORY, "Jake's umbrella"),
-        ("Alice is a lawyer. Her brother Bob lives in Paris.", "Alice's brother"),
+        (STORY, "Jake and Mia", {LEFT, RIGHT}),
+        (STORY, "the two men", {LEFT, MIDDLE}),
+        ("", "all the cups", {LEFT_CUP, RIGHT_CUP}),
+        ("", "the woman and the white cup", {RIGHT, LEFT_CUP}),
     ],
 )
-def test_what_is_not_there_scores_low(model, story_of, story, query):
-    [answer] = ask(model, story_of(story, query))
-    assert answer.scores[0] < 0.3
-    assert "not in the picture" in answer.evidence[-1].text
+def test_a_plural_query_gets_every_box(model, story, query, boxes):
+    [answer] = ask(model, story, query)
+    assert {drawn(answer.boxes[place]) for place in answer.several} == boxes
 
 
-def test_odd_texts_get_answers(model, story_of):
-    names = ("Ab", "Ed", "Im", "Ol", "Ul", "Ak", "Et", "Ip")
-    crowd = " ".join(f"{name}a waves at {name}o." for name in names)
-    for text in ("", "... , and , who", crowd, STORY * 20):
-        nothing, *others = ask(model, story_of(text, "?", "his", "of", "Rex's", "the one " * 40))
+@pytest.mark.parametrize(
+    ("story", "query", "why"),
+    [
+        (STORY, "Tom's father", "the story does not put"),
+        (STORY, "Jake's umbrella", "fits"),
+        ("", "a giraffe", "fits"),
+    ],
+)
+def test_what_is_not_there_gets_no_box(model, story, query, why):
+    [answer] = ask(model, story, query)
+    assert not len(answer.boxes)
+    assert "not in the picture" in answer.evidence[-1].text and why in answer.evidence[-1].text
+
+
+def test_a_person_without_clues_is_found_by_elimination(model):
+    story = "Three friends pose. Kim wears a hat. Sam is in a blue shirt. The other one is Robin."
+    [answer] = ask(model, story, "Robin")
+    assert {name: drawn(box) for name, box in answer.cast.items()} == {
+        "Kim": MIDDLE,
+        "Sam": RIGHT,
+        "Robin": LEFT,
+    }
+    assert "Others (Kim, Sam)" in answer.evidence[-2].text
+    assert ask(without(model, "joint"), story, "Robin")[0].scores[0] < answer.scores[0] - 0.2
+
+
+def test_with_no_query_the_command_places_the_whole_cast(monkeypatch):
+    knowing_eyes(monkeypatch)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(encoded(Image.new("L", SIZE)))))
+    line = json.loads(call(predict, "--image", "-", "--story", STORY))
+    cast = {name: drawn(box) for name, box in line["cast"].items()}
+    assert cast == {"Jake": LEFT, "Mia": RIGHT, "Tom": MIDDLE}
+    assert [STORY[slice(*span)] for span in line["mentions"]["Mia"]] == ["sister", "Mia", "Mia"]
+
+
+def test_evidence_is_what_was_used(model):
+    def quoted(model):
+        [answer] = ask(model, STORY, "The champion")
+        return [STORY[slice(*clue.span)] for clue in answer.evidence if clue.span]
+
+    assert quoted(model)[0] == "Jake" and "on the left" in quoted(model)
+    assert "on the left" not in quoted(without(without(model, "position"), "bearing"))
+
+
+def test_an_answer_ignores_the_other_queries(model):
+    [alone] = ask(model, STORY, "The champion")
+    *_, last = ask(model, STORY, "Mia's cup", "the man in a hat", "The champion")
+    np.testing.assert_array_equal(alone.scores, last.scores)
+
+
+def test_odd_texts_get_answers(model):
+    names = ("Ab", "Ed", "Im", "Ol", "Ul", "Ak", "Et", "Ip", "Um", "Ax")
+    crowd = " ".join(f"{name}a, left, waves at {name}o." for name in names)
+    for text in ("", "... , and , who", crowd, "</s> İß 🙂\n\n\t<mask>"):
+        nothing, *others = ask(model, text, "?", "his", "of", "Rex's", "🙂 2", "the one " * 30)
         assert len(nothing.boxes) == 0
         assert all(np.isfinite(answer.scores).all() for answer in others)
 
 
-@pytest.mark.parametrize(
-    ("sentence", "places", "bearings"),
-    [
-        ("Kim is on the far left of the image.", [("left", 0)], []),
-        ("Kim is the second person from the right.", [("right", 1)], []),
-        ("In the center of the picture, Kim waves.", [("middle", None)], []),
-        ("On Sam's right-hand side stands Kim.", [], ["right"]),
-        ("Kim is right behind Sam.", [], ["behind"]),
-        ("Kim has left a cup in her left hand.", [], []),
-        ("Kim wants the cake on the left.", [], []),
-        ("Kim sits in front of the bed in a red top.", [], []),
-    ],
-)
-def test_positions_are_read(story_of, sentence, places, bearings):
-    analysis = story_of(sentence).analysis
-    reading = Reading(analysis.parse, analysis.clusters)
-    portrait = portray(reading, next(p for p in reading.people if p.label == "Kim"))
-    assert [(place.kind, place.rank) for place in portrait.places] == places
-    assert [bearing.kind for bearing in portrait.bearings] == bearings
+def test_a_story_longer_than_robertas_positions_is_read_to_its_end(model):
+    [answer] = ask(model, "It drizzled on Llanfairfechan. " * 60 + STORY, "Jake's sister")
+    assert drawn(answer.boxes[0]) == RIGHT
+    with pytest.raises(UserError, match="limit is 1024"):
+        ask(model, "🙂" * 600, "Jake")
 
 
-def test_fitting_learns_whose_left_is_meant(story_of, tmp_path):
+def test_fitting_learns_whose_left_is_meant(tmp_path, monkeypatch):
     """Boxes that take "his left" as the viewer's turn that weight round."""
-    model = load()
-    model.weights = fitting.PRIOR
-    told = story_of("Mark wears a hat. Robin stands on his left.", "Robin")
-    story = Story(told.text, (Query("Robin", box=tuple(pixels(LEFT))),), told.analysis)
-    view = model.see(drawing(), SIZE).view
-    weights = fitting.fit_weights(fitting.examples_of(model, view, Scene("", SIZE, (story,))) * 30)
-    assert fitting.PRIOR[column("bearing/own side")] > 0 > weights[column("bearing/own side")]
-
-    save_weights(tmp_path / "weights.json", weights, "one scene")
-    model.weights = load_weights(str(tmp_path / "weights.json"))
-    np.testing.assert_allclose(ask(model, story)[0].boxes[0], pixels(LEFT), atol=1)
-
-
-def test_stale_weights_are_refused(tmp_path):
-    (tmp_path / "old.json").write_text(json.dumps({"weights": {"person/logit": 1}}))
-    with pytest.raises(UserError, match="Refit"):
-        load_weights(str(tmp_path / "old.json"))
-
-
-def test_weights_with_no_version_open_and_a_later_version_is_refused(tmp_path):
-    path, weights = tmp_path / "weights.json", json.loads(SHIPPED.read_text())["weights"]
-    path.write_text(json.dumps({"fitted_on": "one scene", "weights": weights}))
-    np.testing.assert_array_equal(load_weights(str(path)), load_weights(""))
-    path.write_text(json.dumps({"version": 2, "weights": weights}))
-    with pytest.raises(UserError, match="newer"):
-        load_weights(str(path))
-
-
-def test_the_real_detector_finds_a_drawn_shape_and_no_people(story_of):
-    image = Image.new("RGB", SIZE, "white")
-    ImageDraw.Draw(image).ellipse((100, 150, 260, 310), "red")
-    ImageDraw.Draw(image).ellipse((600, 100, 760, 260), "blue")
-    ball, person = ask(cast.load(get_config()), story_of(STORY, "the blue ball", "Mia"), image)
-    np.testing.assert_allclose(ball.boxes[0], (600, 100, 760, 260), atol=15)
-    assert person.scores[0] < 0.3
-
-
-def test_cast_imports_no_heavy_library():
-    heavy = "{'torch', 'transformers', 'spacy', 'tensorflow'}"
-    code = f"import sys, skvg_jax.models.cast; sys.exit(bool({heavy} & set(sys.modules)))"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    knowing_eyes(monkeypatch)
+    story = "Mark wears a hat. Robin stands on his left."
+    x1, y1, x2, y2 = np.array(LEFT) * np.tile(SIZE, 2)
+    box = bbox((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)
+    images = {f"{shade}.png": encoded(Image.new("L", SIZE, shade)) for shade in (0, 99)}
+    records = [record(name, knowledge=story, ref_exp="Robin", bbox=box) for name in images] * 12
+    records.append(record("0.png", knowledge=STORY, ref_exp="Tom's father", bbox=None))
+    data = write_folder(tmp_path / "data", files_of({"train": records}, images))
+    out = tmp_path / "weights.json"
+    printed = call(fit, "--data", data, "--box_format", "centre", "--out", out, "--folds", 2)
+    assert "Accuracy as fitted: 100.0%" in printed
+    assert load_weights("")["relation/own side"] > 0
+    assert json.loads(out.read_text())["weights"]["relation/own side"] < 0
 
 
 def test_nothing_is_fitted_on_a_test_split(tmp_path):
     data, _ = red_boxes(tmp_path / "data", testa=2, testb=2)
     with pytest.raises(UserError, match="train or val split"):
         call(fit, "--data", data, "--out", tmp_path / "weights.json")
+
+
+def test_the_real_eyes_find_a_drawn_shape_and_no_people():
+    image = Image.new("RGB", SIZE, "white")
+    ImageDraw.Draw(image).ellipse((100, 150, 260, 310), "red")
+    ImageDraw.Draw(image).ellipse((600, 100, 760, 260), "blue")
+    ball, person = Grounder()(image, STORY, ["the blue ball", "Mia"])
+    np.testing.assert_allclose(ball.box, (600, 100, 760, 260), atol=15)
+    assert ball.boxes == (ball.box,)
+    assert (person.box, person.boxes, person.score) == (None, (), 0)
+
+
+def test_cast_imports_no_heavy_library():
+    heavy = "{'torch', 'transformers', 'spacy', 'tensorflow'}"
+    code = f"import sys, skvg_jax.models.cast; sys.exit(bool({heavy} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], check=True)

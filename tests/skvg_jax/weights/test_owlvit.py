@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from data_pipelines.errors import UserError
 from skvg_jax.core.boxes import xyxy_to_cxcywh
-from skvg_jax.models.cast.detector import Detector
+from skvg_jax.models.cast.eyes import OpenDetector
 from skvg_jax.weights.owlvit import load_owlvit
 
 SOURCE = "google/owlvit-base-patch32"
@@ -28,7 +28,7 @@ def drawing(width, height):
 
 @pytest.fixture(scope="module")
 def detector():
-    return Detector(SOURCE)
+    return OpenDetector(SOURCE)
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_logits_and_boxes_match_on_oblong_images(detector, reference, tokens, si
 
 def test_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    with pytest.raises(UserError, match="not an OWL-ViT"):
+    with pytest.raises(UserError, match="of type bert, not owlvit"):
         load_owlvit(str(tmp_path))
 
 
@@ -73,5 +73,5 @@ def test_a_folder_saved_by_transformers_gives_the_same_logits(detector, referenc
     transformers.AutoTokenizer.from_pretrained(SOURCE).save_pretrained(tmp_path)
     assert not (tmp_path / "vocab.json").exists()
     found = detector.detect(drawing(320, 320))
-    logits = Detector(str(tmp_path)).logits(found, PHRASES)
+    logits = OpenDetector(str(tmp_path)).logits(found, PHRASES)
     np.testing.assert_array_equal(logits, detector.logits(found, PHRASES))

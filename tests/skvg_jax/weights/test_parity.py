@@ -14,6 +14,7 @@ from skvg_jax.core.parameters import parameters_of, with_parameters
 from skvg_jax.inference.initialise import abstract_network
 from skvg_jax.models import kevili
 from skvg_jax.models.network import covered_cells, normalised_pixels
+from skvg_jax.weights.detr import load_detr
 from skvg_jax.weights.files import read_tensors
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("parity")]
@@ -44,14 +45,13 @@ def test_bert_matches_with_padding(model):
     assert relative_error(ours[mask], theirs[mask]) < 1e-4
 
 
+@pytest.fixture(scope="module")
 def reference_detr():
     """The checkpoint names its ResNet as timm does; this puts it in transformers' own."""
     backbone = transformers.ResNetConfig(out_features=["stage4"])
-    detr = transformers.DetrModel(
-        transformers.DetrConfig(backbone_config=backbone, decoder_layers=0)
-    )
+    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    detr = transformers.DetrForObjectDetection(config)
     renames = [
-        (r"^model\.", ""),
         (r"conv_encoder\.", ""),
         (r"model\.conv1", "model.embedder.embedder.convolution"),
         (r"model\.bn1", "model.embedder.embedder.normalization"),
@@ -73,13 +73,13 @@ def reference_detr():
 
 
 @torch.no_grad()
-def test_detr_backbone_and_encoder_match_with_padding(model):
+def test_detr_backbone_and_encoder_match_with_padding(model, reference_detr):
     images = np.random.default_rng(0).integers(256, size=(2, 160, 224, 3), dtype=np.uint8)
     frames = np.array([[0, 0, 224, 160], [0, 0, 150, 101]], np.float32)
     pixels, mask = normalised_pixels(images, frames), covered_cells(frames, (160, 224), 32)
     features, encoded = jax.jit(lambda d: (d.resnet(pixels), d(pixels, mask)))(model.detr)
 
-    reference = reference_detr()
+    reference = reference_detr.model
     their_pixels = torch.tensor(np.array(pixels)).permute(0, 3, 1, 2)
     their_mask = torch.tensor(np.array(covered_cells(frames, (160, 224))))
     their_features, _ = reference.backbone(their_pixels, their_mask)[-1]
@@ -87,6 +87,21 @@ def test_detr_backbone_and_encoder_match_with_padding(model):
     assert relative_error(features, their_features.permute(0, 2, 3, 1)) < 1e-4
     real = np.array(mask).reshape(2, -1)
     assert relative_error(encoded[real], their_encoded[real]) < 1e-4
+
+
+@torch.no_grad()
+def test_detr_detections_match_with_padding(reference_detr):
+    images = np.random.default_rng(0).integers(256, size=(1, 160, 224, 3), dtype=np.uint8)
+    frames = np.array([[0, 0, 150, 101]], np.float32)
+    pixels = normalised_pixels(images, frames)
+    detr, classes = load_detr("facebook/detr-resnet-50")
+    logits, boxes = jax.jit(lambda d: d(pixels, covered_cells(frames, (160, 224), 32)))(detr)
+
+    their_mask = torch.tensor(np.array(covered_cells(frames, (160, 224)))).long()
+    theirs = reference_detr(torch.tensor(np.array(pixels)).permute(0, 3, 1, 2), their_mask)
+    assert relative_error(logits, theirs.logits) < 1e-3
+    assert relative_error(boxes, theirs.pred_boxes) < 1e-3
+    assert classes["person"] == 1
 
 
 def test_weights_of_another_model_are_refused_by_name():

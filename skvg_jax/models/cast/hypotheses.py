@@ -1,0 +1,105 @@
+"""For each character whom a query may mean, the problem of casting the story."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from data_pipelines.corpus.labels import PEOPLE
+from skvg_jax.models.cast.factors import Factor, Factors, noun_of
+from skvg_jax.models.cast.view import Candidates, View
+from skvg_jax.models.reader.reading import Character, Meaning, Reading, Target
+
+_MOST_MEANINGS, _MOST_CHARACTERS = 5, 14
+_UNLIKELY = np.log(0.004)
+_SURELY_ABSENT = -6  # log-odds
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    meaning: Meaning
+    features: dict[str, float]  # of the meaning itself
+    pools: dict[Character, Candidates]  # the character that is meant comes last
+    factors: list[Factor]
+
+    @property
+    def meant(self) -> Character:
+        return next(reversed(self.pools))
+
+    @property
+    def candidates(self) -> Candidates:
+        return self.pools[self.meant]
+
+
+def hypotheses(view: View, reading: Reading, target: Target) -> list[Hypothesis]:
+    asked = target.character
+    meanings = sorted(target.meanings, key=_plausibility, reverse=True)[:_MOST_MEANINGS]
+    meanings = meanings[:1] + [m for m in meanings[1:] if _plausibility(m) > _UNLIKELY]
+    pools = {c: _candidates(view, c) for c in _cast(reading, [m.character for m in meanings])}
+    own = [s for s in reading.statements if asked in (*s.subjects, *s.anchors)]
+
+    story = Factors(view, reading, pools)
+    shared = [
+        *chain(*map(story.of_character, pools), *map(story.of_nouns, pools), story.of_cast()),
+        *chain(*(story.of_statement(s) for s in reading.statements if s not in own)),
+    ]
+    found = []
+    for meaning in meanings:
+        meant = meaning.character or asked
+        pool = pools[meant] if meant in pools else _candidates(view, asked)
+        query = Factors(view, reading, pools | {asked: pool})
+        said = list(chain(*map(query.of_statement, own)))
+        if asked.is_person == meant.is_person:
+            said += [*query.of_nouns(asked), *query.of_query(asked)]
+        else:
+            said = []
+        if meant is asked:
+            said += query.of_character(asked)
+        factors = shared + [f for factor in said if (f := factor.given(asked, meant))]
+        ordered = {c: boxes for c, boxes in pools.items() if c is not meant} | {meant: pool}
+        found.append(Hypothesis(meaning, _features(meaning, asked), ordered, factors))
+    return found
+
+
+def _plausibility(meaning: Meaning) -> float:
+    return max(meaning.answer, meaning.coreference - 1)
+
+
+def _features(meaning: Meaning, asked: Character) -> dict[str, float]:
+    features = {
+        "reader/answer": max(meaning.answer, -12),
+        "link/head": max(meaning.coreference, -12),
+    }
+    if not (meant := meaning.character):
+        return features | {"query/someone else" if asked.is_person else "query/something else": 1}
+    kinds = [
+        np.append(c.categories[: len(PEOPLE)].sum(), c.categories[len(PEOPLE) :])
+        for c in (asked, meant)
+    ]
+    return features | {"query/category": float(np.log(np.sqrt(kinds[0] * kinds[1]).sum() + 0.01))}
+
+
+def _cast(reading: Reading, meant: list[Character | None]) -> list[Character]:
+    """Those who could change the answer."""
+    clues = dict.fromkeys(reading.characters, 0.0)
+    for statement in reading.statements:
+        for character, chance in chain(statement.subjects.items(), statement.anchors.items()):
+            if character in clues:
+                clues[character] += chance
+
+    def matters(c: Character) -> bool:
+        if c.is_person and c.in_story:
+            return not c.plural and c.presence > _SURELY_ABSENT
+        return clues[c] > 0.5 and not (c.is_person and c.plural)
+
+    kept = [c for c in reading.characters if c in meant or matters(c)]
+    kept = sorted(kept, key=lambda c: (c not in meant, not c.is_person, -clues[c]))[
+        :_MOST_CHARACTERS
+    ]
+    return [c for c in reading.characters if c in kept]
+
+
+def _candidates(view: View, character: Character) -> Candidates:
+    if character.is_person:
+        return view.people
+    return view.things(character.categories, noun_of(character))

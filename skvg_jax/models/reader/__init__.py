@@ -1,0 +1,1 @@
+"""Cast's reader: finds a story's characters and clues, and whom a query means."""
