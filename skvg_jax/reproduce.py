@@ -48,6 +48,7 @@ def main() -> None:
         from skvg_jax.inference.runs import Run
         from skvg_jax.scoring.published import check_is_skvg_test
         from skvg_jax.scoring.tables import format_table
+        from skvg_jax.scoring.uncertainty import with_intervals
 
         runs = [Run(f"{arguments.workdir}/{m}-{v.replace(',', '-')}") for m, v in SETTINGS]
         for run in runs:
@@ -61,6 +62,7 @@ def main() -> None:
             _log.info("Setting %s", run.folder.name)
             rows += run_experiment(config, run)
         if is_first_host():
+            rows = with_intervals(rows) if arguments.intervals else rows
             print(format_table(rows, arguments.format, arguments.published))
 
 

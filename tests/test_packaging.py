@@ -6,7 +6,16 @@ import pytest
 
 from tests.commands import ROOT, run
 
-COMMANDS = ["train", "evaluate", "predict", "convert", "reproduce"]
+COMMANDS = [
+    "train",
+    "evaluate",
+    "predict",
+    "convert",
+    "reproduce",
+    "export",
+    "link",
+    "train_reader",
+]
 HEAVY = {"jax", "tensorflow", "torch", "spacy", "fastcoref", "transformers"}
 
 pytestmark = pytest.mark.slow
@@ -28,7 +37,7 @@ def test_a_wheel_holds_the_configs_and_data_files_and_claims_no_other_name(tmp_p
         "skvg_jax",
         "data_pipelines",
     }
-    for suffix in ("html", "csv", "json", "xml"):
+    for suffix in ("html", "csv", "json", "xml", "safetensors"):
         for package in ("skvg_jax", "data_pipelines"):
             assert {
                 str(p.relative_to(ROOT)) for p in (ROOT / package).rglob(f"*.{suffix}")

@@ -118,7 +118,7 @@ def _linked(
         if needed and given is None:
             links.write_analyses(folder, scenes, config.coref, config.spacy_model)
         content = (folder / "links.jsonl").read_bytes() if given is None else given
-        parses = {name: links.parses_file(folder, name) for name in splits if given is None}
+        parses = {n: (links.parses_file(folder, n), scenes[n]) for n in splits if given is None}
         linked = {
             name: replace(splits[name], scenes=its_scenes, parses=parses.get(name))
             for name, its_scenes in links.with_links(scenes, content).items()

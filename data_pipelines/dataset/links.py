@@ -44,7 +44,7 @@ def write_analyses(folder: epath.Path, splits: SplitScenes, coref: str, spacy_mo
         replace_text(parses_file(folder, name), json_lines(a.to_json() for a in progress))
     resolver = {"coref": coref, "spacy_model": spacy_model}
     replace_text(folder / "resolver.json", json_lines([resolver]))
-    analysed = {name: with_analyses(splits[name], parses_file(folder, name)) for name in splits}
+    analysed = {n: with_analyses(splits[n], parses_file(folder, n), splits[n]) for n in splits}
     write_links(folder / "links.jsonl", analysed)
 
 
@@ -60,12 +60,23 @@ def with_analysis(story: Story, analysis: StoryAnalysis) -> Story:
     return Story(story.text, tuple(queries), analysis)
 
 
-def with_analyses(scenes: Sequence[Scene], parses: epath.Path) -> Iterator[Scene]:
+def with_analyses(
+    scenes: Sequence[Scene], parses: epath.Path, parsed: Sequence[Scene]
+) -> Iterator[Scene]:
+    """`scenes` are those that were `parsed`, but may have lost queries and stories since."""
     with parses.open() as file:
         analyses = (StoryAnalysis.from_json(json.loads(line)) for line in file)
-        for scene in scenes:
-            stories = tuple(with_analysis(story, next(analyses)) for story in scene.stories)
-            yield replace(scene, stories=stories)
+        for scene, whole in zip(scenes, parsed, strict=True):
+            found = {story.text: (story, next(analyses)) for story in whole.stories}
+            stories = []
+            for story in scene.stories:
+                before, analysis = found[story.text]
+                by_index = dict(
+                    zip((q.index for q in before.queries), analysis.queries, strict=True)
+                )
+                kept = tuple(by_index[query.index] for query in story.queries)
+                stories.append(with_analysis(story, replace(analysis, queries=kept)))
+            yield replace(scene, stories=tuple(stories))
 
 
 def write_links(path: epath.Path | str, splits: Mapping[str, Iterable[Scene]]) -> None:

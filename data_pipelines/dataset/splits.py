@@ -24,14 +24,20 @@ class PreparedSplit:
     records: list[Record]  # all of them, skipped ones too
     scenes: list[Scene]
     folder: epath.Path
-    parses: epath.Path | None = None
+    parses: tuple[epath.Path, list[Scene]] | None = None  # a file, and the scenes that it is of
 
     def image(self, scene: int) -> Image:
         return decode_jpeg(self.jpeg(scene))
 
     def __iter__(self) -> Iterator[tuple[Scene, Image]]:
-        """Each scene, with its stories' analyses if there are any, and its image."""
-        return ((scene, self.image(number)) for number, scene in enumerate(self.analysed_scenes()))
+        """Each scene that has a query, with its stories' analyses if any, and its image."""
+        scenes = enumerate(self.analysed_scenes())
+        return ((scene, self.image(number)) for number, scene in scenes if scene.stories)
+
+    @property
+    def asked(self) -> int:
+        """How many scenes have a query."""
+        return sum(bool(scene.stories) for scene in self.scenes)
 
     def with_queries(self, change: Callable[[Query], Query | None]) -> "PreparedSplit":
         """Emptied scenes stay, since a scene's place finds its image."""
@@ -49,7 +55,7 @@ class PreparedSplit:
         return replace(self.with_queries(lambda query: replace(query, box=NO_BOX)), records=records)
 
     def analysed_scenes(self) -> Iterable[Scene]:
-        return with_analyses(self.scenes, self.parses) if self.parses else self.scenes
+        return with_analyses(self.scenes, *self.parses) if self.parses else self.scenes
 
     @cached_property
     def jpeg(self) -> Callable[[int], bytes]:

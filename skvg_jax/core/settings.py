@@ -68,7 +68,7 @@ def _why_idle(override: str, names: Sequence[str], config: ConfigDict, use: Use)
     reasons = (
         (use == "file", rf"(?!label\.|{dataset}).*", "a predictions file runs no model"),
         (use != "train" or not trains(config), training, "nothing is trained"),
-        (use == "fit", r"label\..*|model\.weights", "it fits from the priors, with no table"),
+        (use == "fit", r"label\..*", "it prints no table"),
         (use in ("evaluate", "predict"), r"data\.keep_leaked", "nothing is trained"),
         (trained, f"{start}|{length}", "the run is already trained"),
         (use == "predict", rf"{dataset}|label\..*|eval_batch_size", "no dataset is scored"),

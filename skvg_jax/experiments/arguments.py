@@ -10,6 +10,7 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--published", action="store_true", help="set the paper's figures beside ours"
     )
+    parser.add_argument("--intervals", action="store_true", help="95%% intervals, over images")
 
 
 def add_host_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -24,8 +24,10 @@ from skvg_jax.config import base_config, config_file, load_config
 from skvg_jax.core.hosts import first_host_first, is_first_host
 from skvg_jax.core.settings import apply_to_each, files_named, refuse_idle
 from skvg_jax.inference.collecting import collect_answers
+from skvg_jax.inference.exports import trained_run
 from skvg_jax.inference.runs import Run
-from skvg_jax.scoring.criteria import Label, Result, grouped_rows, label_of, score_rows
+from skvg_jax.method import Answer
+from skvg_jax.scoring.criteria import Result, check_columns, label_of, score_rows
 from skvg_jax.scoring.predictions import criteria_for, read_predictions, write_predictions
 from skvg_jax.scoring.published import check_is_skvg_test
 
@@ -41,6 +43,7 @@ class _Entrant(NamedTuple):
 
 def compare(arguments: argparse.Namespace, overrides: Sequence[str]) -> list[Result]:
     """Everything that can be refused is, before any method is run."""
+    check_columns(arguments.also)
     entrants = [_entrant(kind, name, arguments.data) for kind, name in arguments.sources]
     files, methods = ([e for e in entrants if e.is_file == wanted] for wanted in (True, False))
     data = _shared_data([*methods, *files], arguments, overrides)
@@ -64,26 +67,45 @@ def compare(arguments: argparse.Namespace, overrides: Sequence[str]) -> list[Res
     if arguments.published:
         check_is_skvg_test(name, records)
     groups = None if arguments.by is None else annotations.values_of(source, name, arguments.by)
+    kept = _sample(records, arguments.limit)
+    scored = [record for record in records if record.index in kept]
+    groups = groups and [groups[record.index] for record in scored]
+
+    def result(entrant: _Entrant, answers: Mapping[int, Answer], split: Any) -> Result:
+        label, criteria = label_of(entrant.config)
+        if entrant.is_file:
+            chosen = any(override.startswith("--config.label.criteria=") for override in overrides)
+            label, criteria = (
+                label._replace(text="-"),
+                criteria if chosen else criteria_for(answers),
+            )
+        rows = score_rows(scored, answers, label, criteria, arguments.also, groups)
+        metrics = entrant.run.metrics() if entrant.run else []
+        return Result(rows, answers, split, metrics)
+
+    def sampled(split: PreparedSplit) -> PreparedSplit:
+        return split.with_queries(lambda query: query if query.index in kept else None)
 
     formats = arguments.prediction_format or [None]
     results = {}
     for file, box_format in zip(files, formats * len(files), strict=False):
         answers = read_predictions(file.name, name, records, source.sizes, box_format)
-        label = Label(file.config.label.method, file.config.label.training)
-        chosen = any(override.startswith("--config.label.criteria=") for override in overrides)
-        criteria = file.config.label.criteria if chosen else criteria_for(answers)
-        rows = score_rows(records, answers, label, criteria)
-        results[id(file)] = Result(rows, answers, split, [])
+        results[id(file)] = result(file, answers, split and sampled(split))
     for method in methods:
-        results[id(method)] = _run(method, splits[id(method)], arguments.save_predictions)
+        its_split = sampled(splits[id(method)])
+        results[id(method)] = result(method, _answers(method, its_split, arguments), its_split)
     if arguments.save_predictions and is_first_host():
         write_predictions(
             arguments.save_predictions, results[id(entrants[0])].answers, name, records
         )
-    ordered = [results[id(entrant)] for entrant in entrants]
-    if groups is None:
-        return ordered
-    return [r._replace(rows=grouped_rows(r.rows, records, r.answers, groups)) for r in ordered]
+    return [results[id(entrant)] for entrant in entrants]
+
+
+def _sample(records: Sequence[annotations.Record], limit: int | None) -> set[int]:
+    """The indices of the records of `limit` images. A larger sample holds every smaller one."""
+    images = sorted({record.image for record in records})
+    chosen = {images[i] for i in np.random.default_rng(0).permutation(len(images))[:limit]}
+    return {record.index for record in records if record.image in chosen}
 
 
 def _entrant(kind: str, name: str, data: str | None) -> _Entrant:
@@ -91,7 +113,7 @@ def _entrant(kind: str, name: str, data: str | None) -> _Entrant:
         config = base_config()
         config.label.method = PurePath(name).stem
         return _Entrant(name, config, is_file=True)
-    run = Run(name) if kind == "workdir" else None
+    run = trained_run(name) if kind == "workdir" else None
     config = run.config() if run else load_config(name)
     own = config.data.source
     if data and not (own and os.path.realpath(absolute(data)) == os.path.realpath(absolute(own))):
@@ -138,10 +160,11 @@ def _prepared_split(method: _Entrant, name: str) -> PreparedSplit:
     return data.split(name)
 
 
-def _run(method: _Entrant, split: PreparedSplit, out: str | None) -> Result:
+def _answers(
+    method: _Entrant, split: PreparedSplit, arguments: argparse.Namespace
+) -> dict[int, Answer]:
     from skvg_jax.inference.loading import load_method  # noqa: PLC0415 (files need no JAX)
 
     with progress(f"Running {method.name}"):
-        answers = collect_answers(load_method(method.config, method.run), split, out)
-    rows = score_rows(split.records, answers, *label_of(method.config))
-    return Result(rows, answers, split, method.run.metrics() if method.run else [])
+        loaded = load_method(method.config, method.run)
+        return collect_answers(loaded, split, arguments.save_predictions, arguments.resume)

@@ -119,8 +119,7 @@ class NetworkMethod(Method):
         if id(split) not in self._loaders:
             data, batch_size = self._data, self._batch_size * self._mesh.size
             [valid] = within_limits([split], self._encoder, data.skip_invalid)
-            asked = any(scene.stories for scene in valid.scenes)
-            loader = Loader(valid, self._encoder, data, batch_size) if asked else None
+            loader = Loader(valid, self._encoder, data, batch_size) if valid.asked else None
             self._loaders[id(split)] = split, loader  # holding the split keeps its id its own
         return self._loaders[id(split)][1]
 

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import orbax.checkpoint as ocp
+import safetensors.numpy
 
 from data_pipelines.errors import UserError, listing
 from skvg_jax.core.parameters import Parameters
+from skvg_jax.core.sharding import place
 from skvg_jax.inference.runs import Run
 
 _log = logging.getLogger(__name__)
@@ -55,6 +57,11 @@ def restore(run: Run, step: int, item: str, shapes: Any) -> Any:
 
 def best_parameters(run: Run, shapes: Parameters) -> Parameters:
     """Those that did best on `val`, or the latest if none were validated."""
+    if run.weights_file.exists():
+        with explained(f"{run.weights_file} cannot be read. Copy or export it again"):
+            exported = safetensors.numpy.load(run.weights_file.read_bytes())
+        _check_shapes(run, shapes, {name: array.shape for name, array in exported.items()})
+        return {name: place(exported[name], shape.sharding) for name, shape in shapes.items()}
     progress = read_progress(run)
     if not progress.step:
         raise UserError(f"{run.folder} has no checkpoint. Train it first.")
@@ -63,10 +70,14 @@ def best_parameters(run: Run, shapes: Parameters) -> Parameters:
     with _reading(run, step):
         tree = ocp.PyTreeCheckpointHandler().metadata(folder if nested else folder / "parameters")
         stored = {n: tuple(p.shape) for n, p in (tree["parameters"] if nested else tree).items()}
-    if unlike := [name for name, shape in shapes.items() if stored.get(name) != shape.shape]:
-        raise UserError(listing(f"{run.folder} holds another model, without these:", unlike))
+    _check_shapes(run, shapes, stored)
     _log.info("Using the weights of step %d of %s", step, run.folder)
     return restore(run, step, "parameters", shapes)
+
+
+def _check_shapes(run: Run, shapes: Parameters, stored: dict[str, tuple[int, ...]]) -> None:
+    if unlike := [name for name, shape in shapes.items() if stored.get(name) != shape.shape]:
+        raise UserError(listing(f"{run.folder} holds another model, without these:", unlike))
 
 
 def _reading(run: Run, step: int) -> contextlib.AbstractContextManager[None]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL.Image import registered_extensions
 
-from data_pipelines.common.storage import read_file, replacing
+from data_pipelines.common.storage import replacing
 from data_pipelines.records.images import open_photo
 from data_pipelines.viz.drawing import draw_boxes
 from skvg_jax.inference.grounder import Grounding
@@ -15,18 +15,18 @@ _CAST_COLOUR = "#606060"
 _ANSWER_COLOURS = ("#d81b60", "#1e70d5", "#00897b", "#e06000", "#8e24aa")
 
 
-def save_illustration(photo: str, groundings: Sequence[Grounding], out: Path) -> None:
+def save_illustration(photo: bytes, groundings: Sequence[Grounding], out: Path) -> None:
     """In the format that the name says, or else as a PNG."""
     cast = {name: box for grounding in groundings for name, box in grounding.cast.items()}
     names = {box: f"{name}: " for name, box in cast.items()}
     answers = [
-        (found.box, f"{names.get(found.box, '')}{found.query} ({found.score:.2f})", colour)
+        (box, f"{names.get(box, '')}{found.query} ({found.score:.2f})", colour)
         for found, colour in zip(groundings, cycle(_ANSWER_COLOURS))
-        if found.box
+        for box in found.boxes
     ]
     answered = {box for box, _, _ in answers}
     others = [(box, name, _CAST_COLOUR) for name, box in cast.items() if box not in answered]
-    image, size = open_photo(read_file(photo))
+    image, size = open_photo(photo)
     scale = image.width / size[0]
     boxes = [
         ((x1 * scale, y1 * scale, x2 * scale, y2 * scale), label, colour)

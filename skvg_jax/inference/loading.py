@@ -14,6 +14,7 @@ from skvg_jax.core.platform import cache_compilations
 from skvg_jax.core.settings import trains
 from skvg_jax.inference import checkpoints, initialise
 from skvg_jax.inference.answering import NetworkMethod
+from skvg_jax.inference.exports import trained_run
 from skvg_jax.inference.runs import Run
 from skvg_jax.method import Method
 from skvg_jax.models import method_module
@@ -21,7 +22,7 @@ from skvg_jax.models import method_module
 
 def text_encoder(config: ConfigDict, run: Run | None, scenes: Iterable[Scene] = ()) -> TextEncoder:
     """The tokenizer goes with the weights: the run's own, else that of the run it starts from."""
-    for folder in (run, Run(config.init_from) if config.init_from else None):
+    for folder in (run, trained_run(config.init_from) if config.init_from else None):
         if folder and folder.tokenizer_file.exists():
             tokenizer = Tokenizer.from_str(folder.tokenizer_file.read_text())
             break

@@ -3,12 +3,14 @@
 import difflib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from data_pipelines.batching.tokenization import check_texts
 from data_pipelines.common.json_files import json_items
+from data_pipelines.common.limits import read_limited
 from data_pipelines.common.progress import track
 from data_pipelines.common.storage import read_file
 from data_pipelines.errors import UserError, blamed_on, listing
@@ -19,7 +21,8 @@ from data_pipelines.records.source import spellings
 class Request(NamedTuple):
     image: str
     story: str
-    queries: list[str]
+    queries: list[str]  # with none, the story's cast is asked for
+    content: bytes | None = None  # of an image that is no file
 
 
 def read_requests(path: Path) -> dict[str, Request]:
@@ -40,6 +43,10 @@ def read_requests(path: Path) -> dict[str, Request]:
 
 def one_request(image: str, story: str, queries: list[str]) -> Request:
     check_texts(story, queries)
+    if image == "-":
+        with blamed_on("Standard input"):
+            open_photo(content := read_limited(sys.stdin.buffer, "It"))
+        return Request(image, story, queries, content)
     _check_image(image := _found(image))
     return Request(image, story, queries)
 
@@ -60,6 +67,8 @@ def _request(line: Any, folder: Path) -> Request:
     fields = line if isinstance(line, dict) else {}
     image, story, query = fields.get("image"), fields.get("story"), fields.get("query")
     queries = query if isinstance(query, list) and query else [query]
+    if set(fields) == {"image", "story"} and str(story or "").strip():
+        queries = []  # with any other key, a misspelt "query" is likelier
     if not all(isinstance(text, str) for text in (image, "" if story is None else story, *queries)):
         raise UserError(
             'It needs the texts "image" and "query" (one, or a list); "story" is optional.'

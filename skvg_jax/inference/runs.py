@@ -14,7 +14,7 @@ from data_pipelines.common.json_files import json_items, json_object
 from data_pipelines.common.outputs import check_outputs
 from data_pipelines.common.storage import absolute, is_local, read_file, replace_text
 from data_pipelines.errors import UserError, listing
-from skvg_jax.config import base_config
+from skvg_jax.config import base_config, load_config
 from skvg_jax.core.settings import settings_of, tuples
 
 FORMAT_VERSION = 2
@@ -41,6 +41,7 @@ class Run:
         self.metrics_file = self.folder / "metrics.jsonl"
         self.predictions_file = self.folder / "predictions.jsonl"  # written when training ends
         self.checkpoints = self.folder / "checkpoints"
+        self.weights_file = self.folder / "model.safetensors"  # an export has it in their place
 
     def config(self) -> ConfigDict:
         return _migrate(ConfigDict(tuples(self._stored()["config"])))
@@ -57,6 +58,8 @@ class Run:
         check_outputs({"--workdir": self.folder}, folders=True)
         if self.config_file.exists():
             self._stored()
+            if self.weights_file.exists():
+                raise UserError(f"{self.folder} is an export. Train from it by --config.init_from.")
             return
         held = list(self.folder.iterdir()) if self.folder.is_dir() else [self.folder]
         if any(path.exists() and not _LEFT_BY_A_KILL.fullmatch(path.name) for path in held):
@@ -121,6 +124,12 @@ class Run:
 
 
 def _migrate(config: ConfigDict) -> ConfigDict:
+    if config.method == "cast" and "matcher" not in config.model:  # its reading was by rules
+        shipped = load_config("cast")
+        config.model.update({k: v for k, v in shipped.model.items() if k not in config.model})
+        config.data.update(text=shipped.data.text, coref=shipped.data.coref)
+        if config.label.training == "ZS":
+            config.label.training = shipped.label.training
     present = settings_of(config)
     config.update_from_flattened_dict(
         {n: v for n, v in _ADDED_SETTINGS.items() if n not in present}

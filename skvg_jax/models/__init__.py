@@ -14,6 +14,6 @@ def method_module(name: str) -> ModuleType:
     """A dotted name is imported as it stands, so a method may live outside this package."""
     path = name if "." in name else f"{__name__}.{name}"
     if "." not in name and not (name and importlib.util.find_spec(path)):
-        raise UserError(f"There is no method {name!r}. Try kevili, levilm or cast.")
+        raise UserError(f"There is no method {name!r}. Try kevili, levilm, cast or vlm.")
     with blamed_on(f"The method {name} cannot be imported (is its package on PYTHONPATH?)"):
         return importlib.import_module(path)

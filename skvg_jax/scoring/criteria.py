@@ -1,8 +1,8 @@
 """The paper's criteria H, R and U, over all queries and by level and area."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
 from data_pipelines.dataset.splits import PreparedSplit
+from data_pipelines.errors import UserError
 from data_pipelines.records.annotations import AREAS, LEVELS, Record, area_of, levels_of
 from skvg_jax.core.boxes import iou_xyxy
 from skvg_jax.method import Answer
@@ -17,7 +18,9 @@ from skvg_jax.method import Answer
 COLUMNS = ("overall", *LEVELS, "area_small", "area_medium", "area_large")
 CONFIDENT = 0.5  # R and U choose among the boxes that score over this
 
-_RIGHT = 0.5 - 1e-9  # an IoU of exactly a half counts, whichever way it was rounded
+PerBox = Float[np.ndarray, " boxes"]
+
+_ROUNDING = 1e-9  # an IoU of exactly a half counts, whichever way it was rounded
 _PLACE = {"-": 0, "H": 0, "R": 1, "U": 2}
 
 
@@ -34,8 +37,16 @@ class Row:
     percent: Mapping[str, float | None]  # by column; None where there is no query
     queries: Mapping[str, int]
     id: int | str | None = None  # by default, its place in the table
-    unanswered: int | None = None  # queries with no box, skipped ones too
+    unanswered: int | None = None  # present targets with no box, skipped ones too
     group: str | None = None  # the value that its records share, in a table split by a key
+    # Each record's part in each column, from 0 to 1, or NaN if it is not in that column.
+    samples: Mapping[str, Float[np.ndarray, " records"]] = field(
+        default_factory=dict, compare=False
+    )
+    images: Sequence[str] = field(default=(), compare=False)  # of those records
+    intervals: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
+    spread: Mapping[str, float | None] = field(default_factory=dict)  # over the runs it averages
+    notes: Mapping[str, float | None] = field(default_factory=dict)  # further columns
 
 
 class Result(NamedTuple):
@@ -48,33 +59,17 @@ class Result(NamedTuple):
 def label_of(config: ConfigDict) -> tuple[Label, Sequence[str]]:
     """A config's first cells in the table, and the criteria that apply to it."""
     text = "+".join(config.data.text.upper())
-    return Label(config.label.method, config.label.training, text), config.label.criteria
+    aided = config.model.get("from_scratch") and config.label.method in ("KeViLI", "LeViLM")
+    method = f"{config.label.method} with aids" if aided else config.label.method
+    method = method or config.model.get("name", "")
+    return Label(method, config.label.training, text), config.label.criteria
 
 
 def outcomes(
     records: Sequence[Record], answers: Mapping[int, Answer]
 ) -> Float[np.ndarray, "records 3"]:
-    """Each record's chance of being right under H, R and U. Skipped or unanswered, it is 0.
-
-    An absent target is right where the criterion is left with no box to choose.
-    """
-    chances = np.zeros((len(records), 3))
-    for place, record in enumerate(records):
-        if record.absent and not record.problem and record.index in answers:
-            scores = answers[record.index].scores
-            chances[place] = not len(scores), *[not (scores > CONFIDENT).any()] * 2
-        if record.absent or (answer := _answer_to(record, answers)) is None:
-            continue
-        right = iou_xyxy(np.asarray(answer.boxes, float), np.array(record.box)) >= _RIGHT
-        confident = right[answer.scores > CONFIDENT]
-        hits = np.count_nonzero(confident)
-        chances[place] = right[answer.scores.argmax()], hits / max(len(confident), 1), hits > 0
-    return chances
-
-
-def _answer_to(record: Record, answers: Mapping[int, Answer]) -> Answer | None:
-    answer = answers.get(record.index)
-    return answer if answer and len(answer.scores) and not record.problem else None
+    """Each record's chance of being right under H, R and U. Skipped or unanswered, it is 0."""
+    return _under_criteria(records, _ranked(records, answers), _measure("iou_0.5"))
 
 
 def accuracy(records: Sequence[Record], answers: Mapping[int, Answer]) -> float:
@@ -84,38 +79,96 @@ def accuracy(records: Sequence[Record], answers: Mapping[int, Answer]) -> float:
 
 
 def score_rows(
-    records: Sequence[Record], answers: Mapping[int, Answer], label: Label, criteria: Sequence[str]
-) -> list[Row]:
-    chances, members = outcomes(records, answers), _members(records)
-    queries = {column: int(member.sum()) for column, member in members.items()}
-
-    def percent(criterion: str) -> dict[str, float | None]:
-        return {
-            column: float(100 * chances[member, _PLACE[criterion]].mean()) if member.any() else None
-            for column, member in members.items()
-        }
-
-    unanswered = sum(_answer_to(r, answers) is None for r in records if not r.absent)
-    return [Row(label, name, percent(name), queries, unanswered=unanswered) for name in criteria]
-
-
-def grouped_rows(
-    rows: Sequence[Row],
     records: Sequence[Record],
     answers: Mapping[int, Answer],
-    groups: Sequence[str],
+    label: Label,
+    criteria: Sequence[str],
+    also: Sequence[str] = (),
+    groups: Sequence[str] | None = None,
 ) -> list[Row]:
-    """One method's rows again for each value of `groups`, which has one for each record."""
-    members = defaultdict(list)
-    for record, group in zip(records, groups, strict=True):
-        members[group].append(record)
-    label, criteria = rows[0].label, [row.criterion for row in rows]
-    blank, none = dict.fromkeys(rows[0].percent), dict.fromkeys(rows[0].queries, 0)
+    """`also` names further columns. With a group for each record, each group gets its own rows."""
+    ranked, members = _ranked(records, answers), _members(records)
+    values = dict.fromkeys(members, _under_criteria(records, ranked, _measure("iou_0.5")))
+    for column in also:
+        members[column] = members["overall"]
+        values[column] = _under_criteria(records, ranked, _measure(column))
+    unanswered = members["overall"] & [not (found and len(found[0])) for found in ranked]
+
+    images = [record.image for record in records]
+
+    def row(criterion: str, group: str | None) -> Row:
+        chosen = np.full(len(records), True) if groups is None else np.array(groups) == group
+        samples = {
+            column: np.where(member & chosen, values[column][:, _PLACE[criterion]], np.nan)
+            for column, member in members.items()
+        }
+        queries = {column: int((member & chosen).sum()) for column, member in members.items()}
+        missed = int((unanswered & chosen).sum())
+        return Row(
+            label, criterion, percent_of(samples), queries, None, missed, group, samples, images
+        )
+
+    names = [None] if groups is None else sorted(set(groups))
+    return [row(criterion, group) for group in names for criterion in criteria]
+
+
+def percent_of(samples: Mapping[str, Float[np.ndarray, " records"]]) -> dict[str, float | None]:
+    return {
+        c: None if np.isnan(x).all() else float(100 * np.nanmean(x)) for c, x in samples.items()
+    }
+
+
+def check_columns(also: Sequence[str]) -> None:
+    for column in also:
+        _measure(column)
+
+
+def _measure(column: str) -> Callable[[PerBox], PerBox]:
+    """What each box is worth in a column, from the IoUs of a query's boxes, best-scoring first."""
+    if column == "mean_iou":
+        return lambda ious: ious
+    if match := re.fullmatch(r"iou_(0?\.\d*[1-9]\d*)", column):
+        least = float(match[1]) - _ROUNDING
+        return lambda ious: 1.0 * (ious >= least)
+    if match := re.fullmatch(r"recall_([1-9]\d*)", column):
+        top = int(match[1])
+        return lambda ious: np.full(len(ious), 1.0 * (ious[:top] >= 0.5 - _ROUNDING).any())
+    raise UserError(f"There is no column {column!r}. Try mean_iou, iou_0.75 or recall_5.")
+
+
+def _ranked(
+    records: Sequence[Record], answers: Mapping[int, Answer]
+) -> list[tuple[PerBox, PerBox] | None]:
+    """The IoUs and scores of each record's boxes, best-scoring first. None if it has no answer."""
+
+    def of(record: Record, answer: Answer) -> tuple[PerBox, PerBox]:
+        order = np.argsort(-answer.scores, kind="stable")
+        boxes = np.asarray(answer.boxes, float).reshape(-1, 4)[order]
+        return iou_xyxy(boxes, np.array(record.box)), answer.scores[order]
+
     return [
-        replace(row, percent={**blank, **row.percent}, queries={**none, **row.queries}, group=group)
-        for group in sorted(members)
-        for row in score_rows(members[group], answers, label, criteria)
+        of(r, answers[r.index]) if r.index in answers and not r.problem else None for r in records
     ]
+
+
+def _under_criteria(
+    records: Sequence[Record],
+    ranked: Sequence[tuple[PerBox, PerBox] | None],
+    measure: Callable[[PerBox], PerBox],
+) -> Float[np.ndarray, "records 3"]:
+    """An absent target is right where the criterion is left with no box to choose."""
+    chances = np.zeros((len(records), 3))
+    for place, (record, found) in enumerate(zip(records, ranked, strict=True)):
+        if found is None:
+            continue
+        worth = measure(found[0])
+        confident = worth[found[1] > CONFIDENT]
+        if record.absent:
+            chances[place] = not len(worth), not len(confident), not len(confident)
+        elif len(worth):
+            mean = confident.sum() / max(len(confident), 1)
+            chances[place] = worth[0], mean, confident.max(initial=0)
+    return chances
 
 
 def _members(records: Sequence[Record]) -> dict[str, Bool[np.ndarray, " records"]]:

@@ -40,6 +40,15 @@ def read_predictions(
     box_format: str | None = None,
 ) -> dict[int, Answer]:
     """In pixel corners. `box_format` is that of a file which does not declare its own."""
+    answers, places, box_format = read_as_written(path, split, records, box_format)
+    headline, remedy = f"{path} cannot be scored:", "Pass --prediction_format {}"
+    return in_pixels(answers, records, sizes_of, box_format, headline, places.__getitem__, remedy)
+
+
+def read_as_written(
+    path: str | os.PathLike[str], split: str, records: Sequence[Record], box_format: str | None
+) -> tuple[dict[int, Answer], dict[int, str], str | None]:
+    """The answers, each one's place in the file, and the format of their boxes if it is stated."""
     answers: dict[int, Answer] = {}
     places: dict[int, str] = {}
     problems, formats, digest = [], {box_format} if box_format else set(), digest_of(records)
@@ -59,11 +68,9 @@ def read_predictions(
     if len(formats) > 1:
         named = " and as ".join(name or "nothing" for name in sorted(formats))
         problems.append(f"its box format is given as {named}, by its lines or --prediction_format")
-    headline = f"{path} cannot be scored:"
     if problems or not answers:
-        raise UserError(listing(headline, problems or ["it is empty"]))
-    box_format, remedy = formats.pop() or None, "Pass --prediction_format {}"
-    return in_pixels(answers, records, sizes_of, box_format, headline, places.__getitem__, remedy)
+        raise UserError(listing(f"{path} cannot be scored:", problems or ["it is empty"]))
+    return answers, places, formats.pop() or None
 
 
 def criteria_for(answers: Mapping[int, Answer]) -> Sequence[str]:

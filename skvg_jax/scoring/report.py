@@ -15,14 +15,14 @@ from matplotlib.figure import Figure
 from data_pipelines.common.storage import replace_text
 from data_pipelines.records.analysis import Span
 from data_pipelines.records.annotations import levels_of
-from skvg_jax.scoring.criteria import Result, outcomes
+from skvg_jax.scoring.criteria import Result, Row, outcomes
 from skvg_jax.scoring.tables import cells
 
 _MOST_EXAMPLES = 100  # of each level, right and wrong apart
 _PICTURE_SIDE = 512
 
 
-def write_report(path: str, results: Sequence[Result]) -> None:
+def write_report(path: str, results: Sequence[Result], rows: Sequence[Row]) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
@@ -32,11 +32,11 @@ def write_report(path: str, results: Sequence[Result]) -> None:
             "title": " ".join(part for part in result.rows[0].label if part != "-"),
             "curves": _curves(result.metrics) if result.metrics else None,
             "examples": list(_examples(result, pictures)),
-            "queries": len(result.split.records) if result.split else 0,
+            "queries": len(result.rows[0].images),
         }
         for result in results
     ]
-    table = cells([row for result in results for row in result.rows])
+    table = cells(rows)
     levels = levels_of(r for result in results if result.split for r in result.split.records)
     page = templates.get_template("report.html").render(
         table=table, levels=levels, sections=sections, pictures=pictures.values()
@@ -50,7 +50,7 @@ def _examples(result: Result, pictures: dict[str, dict[str, Any]]) -> Iterator[d
     assert split is not None
     right = outcomes(split.records, result.answers)[:, 0] > 0
     groups = defaultdict(list)
-    for record in split.records:
+    for record in (split.records[q.index] for scene in split.scenes for q in scene.queries()):
         groups[record.level, right[record.index]].append(record.index)
     shown = {i for group in groups.values() for i in group[:: -(-len(group) // _MOST_EXAMPLES)]}
 

@@ -2,18 +2,20 @@
 
 import csv
 import io
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from data_pipelines.common.markdown import markdown_table
+from data_pipelines.records.annotations import LEVELS
 from skvg_jax.scoring.criteria import Row
 from skvg_jax.scoring.published import beside_published
 
 LABELS = ("id", "method", "training", "text", "criterion")
 
-_LATEX = {
+_ESCAPES = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -21,7 +23,9 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
 }
+_LATEX = str.maketrans(_ESCAPES)
 
 
 def format_table(rows: Sequence[Row], style: str, published: bool = False) -> str:
@@ -31,18 +35,27 @@ def format_table(rows: Sequence[Row], style: str, published: bool = False) -> st
 
 def cells(rows: Sequence[Row]) -> list[list[str]]:
     """The header, the rows, and then the number of queries behind each column."""
-
-    def cell(value: Any) -> str:
-        return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
-
     objects = _objects(rows)
-    counts = dict.fromkeys(
-        (*[row.group] * (row.group is not None), *row.queries.values())
-        for row in rows
-        if row.queries
+    body = [
+        [_cell(column, value) + _uncertainty(row, column) for column, value in line.items()]
+        for row, line in zip(rows, objects, strict=True)
+    ]
+    counts = {(row.group, *row.queries.values()): row for row in rows if row.queries}
+    footers = ({"method": "queries", "group": row.group, **row.queries} for row in counts.values())
+    return [list(objects[0]), *body, *([str(f.get(c, "")) for c in objects[0]] for f in footers)]
+
+
+def _cell(column: str, value: Any) -> str:
+    if not isinstance(value, float):
+        return "-" if value is None else str(value)
+    return f"{value:.2g}" if column == "p_value" else f"{value:.2f}"
+
+
+def _uncertainty(row: Row, column: str) -> str:
+    spread, ends = row.spread.get(column), row.intervals.get(column)
+    return ("" if spread is None else f" ± {spread:.2f}") + (
+        f" ({ends[0]:.1f}, {ends[1]:.1f})" if ends else ""
     )
-    footer = [["", "queries", "", "", "", *map(str, count), ""] for count in counts]
-    return [list(objects[0]), *(list(map(cell, line.values())) for line in objects), *footer]
 
 
 def _labels(rows: Sequence[Row]) -> int:
@@ -52,10 +65,12 @@ def _labels(rows: Sequence[Row]) -> int:
 
 def _objects(rows: Sequence[Row]) -> list[dict[str, Any]]:
     columns = dict.fromkeys(column for row in rows for column in row.percent)
+    notes = dict.fromkeys(note for row in rows for note in row.notes)
     return [
         dict(zip(LABELS, (row.id or number, *row.label, row.criterion), strict=True))
         | ({} if row.group is None else {"group": row.group})
         | {column: row.percent.get(column) for column in columns}
+        | {note: row.notes.get(note) for note in notes}
         | {"unanswered": row.unanswered}
         for number, row in enumerate(rows, 1)
     ]
@@ -66,35 +81,81 @@ def _markdown(rows: Sequence[Row]) -> str:
 
 
 def _csv(rows: Sequence[Row]) -> str:
-    """Counts are further columns, so that every line is a result."""
+    """Counts, spreads and intervals are further columns, so that every line is a result."""
+    lines = []
+    for row, line in zip(rows, _objects(rows), strict=True):
+        unanswered = line.pop("unanswered")
+        line |= {f"queries_{column}": count for column, count in row.queries.items()}
+        line |= {f"spread_{column}": spread for column, spread in row.spread.items()}
+        for column, ends in row.intervals.items():
+            line[f"low_{column}"], line[f"high_{column}"] = ends or (None, None)
+        lines.append(line | {"unanswered": unanswered})
+
+    def cell(column: str, value: Any) -> str:
+        if isinstance(value, str):  # a spreadsheet would run one that starts like a formula
+            return re.sub(r"^(?=[=+\-@\t\r].)", "'", value)
+        return "" if value is None else _cell(column, value)
+
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    header, *body = cells(rows)
-    columns = header[_labels(rows) : -1]
-    writer.writerow([*header[:-1], *(f"queries_{column}" for column in columns), header[-1]])
-    for row, line in zip(rows, body, strict=False):
-        # A spreadsheet would run a cell that starts like a formula.
-        labels = [re.sub(r"^(?=[=+\-@\t\r].)", "'", cell) for cell in line[: _labels(rows)]]
-        scores = ["" if cell == "-" else cell for cell in line[_labels(rows) : -1]]
-        writer.writerow([*labels, *scores, *map(row.queries.get, columns), row.unanswered])
+    writer = csv.DictWriter(text, list(lines[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({c: cell(c, value) for c, value in line.items()} for line in lines)
     return text.getvalue().rstrip("\n")
 
 
 def _latex(rows: Sequence[Row]) -> str:
-    header, *body = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
-        for line in cells(rows)
-    )
-    numbers = len(cells(rows)[0]) - _labels(rows)
-    begin = rf"\begin{{tabular}}{{{'l' * _labels(rows)}{'r' * numbers}}}"
-    results, counts = body[: len(rows)], body[len(rows) :]
-    return "\n".join([begin, header, r"\hline", *results, r"\hline", *counts, r"\end{tabular}"])
+    """For booktabs. Each group's best are bold, and empty columns are left out."""
+    names, *lines = cells(rows)
+    table = [{n: c.translate(_LATEX) for n, c in zip(names, line, strict=True)} for line in lines]
+    body, counts = table[: len(rows)], table[len(rows) :]
+    for row, line in zip(rows, body, strict=True):
+        rivals = [other for other in rows if other.group == row.group]
+        for column, figure in row.percent.items():
+            best = max(other.percent.get(column) or 0 for other in rivals)
+            if figure and len(rivals) > 1 and round(figure, 2) == round(best, 2):
+                line[column] = re.sub(r"^\S+", r"\\textbf{\g<0>}", line[column])
+    kept = [n for n in names if n == "method" or any(line[n] not in ("-", "0") for line in body)]
+
+    headings = [_heading(name) for name in kept]
+    above, rules, start = [], "", 1
+    for title, members in itertools.groupby(title for title, _ in headings):
+        width = len(list(members))
+        above += [rf"\multicolumn{{{width}}}{{c}}{{{title}}}"] if title else [""] * width
+        rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if title else ""
+        start += width
+
+    def typeset(lines: Sequence[Mapping[str, str]]) -> list[str]:
+        return [" & ".join(line[name] for name in kept) + r" \\" for line in lines]
+
+    alignment = "".join("l" if name in (*LABELS, "group") else "r" for name in kept)
+    header = [" & ".join(above) + r" \\", rules] if rules else []
+    header.append(" & ".join(word.translate(_LATEX) for _, word in headings) + r" \\")
+    parts = [*header, r"\midrule", *typeset(body), r"\midrule", *typeset(counts)]
+    begin, end = rf"\begin{{tabular}}{{{alignment}}}", r"\end{tabular}"
+    return "\n".join([begin, r"\toprule", *parts, r"\bottomrule", end])
+
+
+def _heading(column: str) -> tuple[str, str]:
+    """The title over its group of columns, if any, and its own."""
+    kind, _, rest = column.partition("_")
+    if column in LEVELS or kind in ("level", "area"):
+        return "Area" if kind == "area" else "Difficulty", (rest or column).capitalize()
+    named = {"id": "ID", "mean": "Mean IoU", "iou": f"IoU {rest}", "recall": f"R@{rest}", "p": "p"}
+    return "", named.get(kind, column.capitalize())
 
 
 def _json(rows: Sequence[Row]) -> str:
+    def rounded(value: Any, key: str = "") -> Any:
+        if isinstance(value, Mapping):
+            return {key: rounded(item, key) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return list(map(rounded, value))
+        return float(_cell(key, value)) if isinstance(value, float) else value
+
     objects = [
-        {key: round(value, 2) if isinstance(value, float) else value for key, value in line.items()}
+        line
         | {"queries": row.queries}
+        | {k: v for k in ("intervals", "spread") if (v := getattr(row, k))}
         for row, line in zip(rows, _objects(rows), strict=True)
     ]
-    return json.dumps(objects, indent=1)
+    return json.dumps(list(map(rounded, objects)), indent=1)

@@ -129,7 +129,7 @@ def test_every_table_counts_the_unanswered_and_an_empty_file_is_refused(data, tm
     assert (row["overall"], row["unanswered"]) == (75, 1)
     for style, ending in (("markdown", " 1 |"), ("csv", ",1"), ("latex", r"& 1 \\")):
         printed = call(evaluate, *flags, "--format", style)
-        assert "unanswered" in printed
+        assert "unanswered" in printed.lower()
         assert any("right" in line and line.endswith(ending) for line in printed.splitlines())
     file.write_text("\n")
     with pytest.raises(UserError, match="it is empty"):

@@ -1,5 +1,6 @@
 """`predict`, the Python API and the report, on trained runs."""
 
+import io
 import json
 import re
 from pathlib import Path
@@ -11,10 +12,12 @@ from PIL import Image
 import skvg_jax
 from data_pipelines.dataset.cache import prepare, source_of
 from data_pipelines.errors import UserError
+from skvg_jax import export, train
 from skvg_jax.config import load_config
+from skvg_jax.inference import exports
 from skvg_jax.inference.requests import read_requests
 from skvg_jax.scoring.report import highlighted
-from tests.commands import refusal, run
+from tests.commands import call, refusal, run
 from tests.runs import best_boxes, reference_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("predict")]
@@ -34,18 +37,48 @@ def scene():
 
 
 @pytest.mark.parametrize("model", ["kevili", "levilm"])
-def test_a_path_an_image_and_an_array_give_evaluates_boxes(model, scene, monkeypatch):
+def test_every_form_of_photo_gives_evaluates_boxes(model, scene, monkeypatch):
     folder, _ = reference_run(model)
     photo, story, queries = scene
     grounder = skvg_jax.Grounder(workdir=folder)
     expected = best_boxes(folder / "predictions.jsonl")[:5]
-    for form in (photo, Image.open(photo), np.asarray(Image.open(photo))):
+    file = io.BytesIO(content := photo.read_bytes())
+    for form in (photo, content, file, file, Image.open(photo), np.asarray(Image.open(photo))):
         found = grounder(form, story, queries)
         np.testing.assert_allclose([g.box for g in found], expected, atol=0.05)
     monkeypatch.setattr(grounder._method, "see", None)  # so a further query must reuse the features
     assert grounder(photo, story, queries[3]).box == pytest.approx(found[3].box, abs=0.05)
     with pytest.raises(UserError, match="uint8"):
         grounder(np.zeros((3, 8, 8)), story, "Anna")
+
+
+def test_an_export_answers_as_its_run_from_a_folder_or_the_hub(scene, tmp_path, monkeypatch):
+    folder, _ = reference_run("kevili")
+    call(export, "--workdir", folder, "--out", out := tmp_path / "small")
+    names = {"README.md", "config.json", "model.safetensors", "tokenizer.json"}
+    assert {path.name for path in out.iterdir()} == names
+    monkeypatch.setattr(exports, "model_file", lambda name, file: out / file)
+    for workdir in (out, "someone/model"):
+        found = skvg_jax.Grounder(workdir=workdir)(*scene)
+        expected = best_boxes(folder / "predictions.jsonl")[:5]
+        np.testing.assert_allclose([g.box for g in found], expected, atol=0.05)
+    with pytest.raises(UserError, match="is an export"):
+        call(train, "--workdir", out)
+    config = out / "config.json"
+    config.write_text(config.read_text().replace('"kevili"', '"os.path"'))
+    with pytest.raises(UserError, match="names code"):
+        skvg_jax.Grounder(workdir="someone/model")
+
+
+def test_the_top_boxes_come_best_first_and_as_detections(scene):
+    photo, story, queries = scene
+    grounder = skvg_jax.Grounder(workdir=reference_run("levilm")[0])
+    found = grounder(photo, story, queries[0], top_k=3)
+    detections = found.to_detections()
+    assert detections["boxes"].shape == (3, 4) and (np.diff(detections["scores"]) <= 0).all()
+    np.testing.assert_allclose(detections["boxes"][0], found.box, rtol=1e-6)
+    with pytest.raises(UserError, match="needs a query"):
+        grounder(photo, story)
 
 
 def test_levilm_scores_each_mention(scene):
