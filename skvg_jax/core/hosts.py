@@ -3,15 +3,19 @@
 import argparse
 import contextlib
 import itertools
+import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 
 from data_pipelines.common.command import error_message
+from data_pipelines.common.progress import progress
 from data_pipelines.errors import UserError
 
 _HEARTBEAT_SECONDS = 60
 _barriers = itertools.count()
+_log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -33,11 +37,13 @@ def hosts(arguments: argparse.Namespace) -> Iterator[None]:
     jax.config.update("jax_enable_preemption_service", False)  # the trainer handles SIGTERM
     detection = None if arguments.distributed else "deactivate"
     try:
-        jax.distributed.initialize(
-            *explicit,
-            cluster_detection_method=detection,
-            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-        )
+        with _waiting(arguments):
+            jax.distributed.initialize(
+                *explicit,
+                cluster_detection_method=detection,
+                heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+                initialization_timeout=arguments.wait + 60,
+            )
     except ValueError as error:
         raise UserError(f"The hosts could not be found: {error}") from None
     try:
@@ -45,6 +51,31 @@ def hosts(arguments: argparse.Namespace) -> Iterator[None]:
     except Exception as error:
         print(error_message(error), file=sys.stderr, flush=True)
         os._exit(1)  # an orderly exit would wait for hosts that may be gone, or waiting for us
+
+
+@contextlib.contextmanager
+def _waiting(arguments: argparse.Namespace) -> Iterator[None]:
+    """Gives up before JAX would, since that aborts with a page of native stack."""
+    whom = "the other hosts"
+    if arguments.coordinator:
+        whom = f"all {arguments.num_processes} processes to join at {arguments.coordinator}"
+        whom += ", where process 0 should listen" if arguments.process_id else ""
+
+    def give_up() -> None:
+        advice = "Check that each was started and can reach process 0, or raise --wait."
+        late = UserError(f"Waited {arguments.wait} s for {whom}. {advice}")
+        print(error_message(late), file=sys.stderr, flush=True)
+        os._exit(1)
+
+    timer = threading.Timer(arguments.wait, give_up)
+    timer.daemon = True
+    timer.start()
+    _log.info("Waiting for %s", whom)
+    try:
+        with progress(f"Waiting for {whom}"):
+            yield
+    finally:
+        timer.cancel()
 
 
 def is_first_host() -> bool:

@@ -21,3 +21,6 @@ def add_host_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--coordinator", metavar="HOST:PORT", help="the address of process 0")
     group.add_argument("--num_processes", type=int, metavar="N")
     group.add_argument("--process_id", type=int, metavar="I")
+    group.add_argument(
+        "--wait", type=int, default=300, metavar="SECONDS", help="for the others to join"
+    )

@@ -11,7 +11,7 @@ import pytest
 from data_pipelines.errors import UserError
 from skvg_jax.config import load_config
 from skvg_jax.training.dry_run import dry_run
-from tests.commands import finish, run, start
+from tests.commands import finish, refusal, run, start
 from tests.runs import arguments, best_boxes, logged, reference_run, saved_steps, wait_until
 
 MODELS = ["kevili", "levilm"]
@@ -96,3 +96,12 @@ def test_the_full_size_step_lowers_for_a_tpu_pod(model, devices):
 def test_a_batch_that_does_not_divide_is_named():
     with pytest.raises(UserError, match="6 images, which do not divide over 32 devices"):
         dry_run(load_config("kevili"), 32)
+
+
+@pytest.mark.parametrize("process", [0, 1])
+def test_a_process_whose_peers_never_come_says_so(process):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    flags = "--coordinator", address, "--num_processes", 2, "--process_id", process, "--wait", 1
+    message = refusal("skvg_jax.evaluate", "--config", "cast", *flags)
+    assert f"Waited 1 s for all 2 processes to join at {address}" in message
