@@ -14,7 +14,6 @@ from skvg_jax.models.cast.priors import Weights
 from skvg_jax.models.reader.reading import Character, Phrase
 
 _COUNTS = 0.3  # in log-odds, against a typical candidate
-_IMPLIED = ("appearance/sex", "thing/noun")  # factors that rest on no clue of their own
 
 
 def explain(found: Posterior, weights: Weights) -> Iterator[Clue]:
@@ -39,12 +38,12 @@ def explain(found: Posterior, weights: Weights) -> Iterator[Clue]:
     gains: dict[tuple[Phrase, bool], float] = defaultdict(float)
     for factor in hypothesis.factors:
         if factor.phrase and factor.tables and meant in factor.characters:
-            implied = any(name in factor.tables for name in _IMPLIED)
+            implied = any(name.endswith("sex") for name in factor.tables)  # by a name, not a clue
             gains[factor.phrase, implied] += _gain(factor, hypothesis, choices, weights)
     for (phrase, implied), gain in sorted(gains.items(), key=lambda item: -item[1]):
         if abs(gain) > _COUNTS:
             words = f'"{phrase.text}"' if phrase.span else f'the query\'s "{phrase.text}"'
-            words = f"the sex and age of {words}" if implied and meant.is_person else words
+            words = f"the sex and age of {words}" if implied else words
             verb = "fits" if gain > 0 else "is chosen in spite of"
             yield Clue(f"The box {verb} {words} ({gain:+.1f} in log-odds).", phrase.span)
     if rivals := _rivals(hypothesis, choices, weights):

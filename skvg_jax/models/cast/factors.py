@@ -13,8 +13,6 @@ from skvg_jax.models.cast.looks import Features
 from skvg_jax.models.cast.view import Candidates, View
 from skvg_jax.models.reader.reading import Character, Phrase, Reading, Statement
 
-_MOST_ROLES = 2
-
 
 @dataclass(frozen=True)
 class Factor:
@@ -51,33 +49,27 @@ class Factors:
         kind = "person" if character.is_person else "thing"
         absent = {f"absent/{kind}" if character.in_story else f"absent/unnamed {kind}": 1.0}
         absent[f"absent/{kind} by the words"] = -np.clip(character.presence, -8, 8) / 2
+        clues = sum(s.subjects.get(character, 0) for s in self._reading.statements)
+        if character.is_person and character.in_story:
+            absent["absent/without a clue"] = 1 - min(clues, 1)
+        elif character.is_person and self._people and not clues:
+            absent["absent/undescribed"] = 1
+            absent["absent/unknown name"] = character.name.text.istitle()
         tables = {name: np.append(values, 0) for name, values in fit.items()}
         tables |= {name: np.append(np.zeros(len(pool)), value) for name, value in absent.items()}
         yield Factor((character,), tables)
 
-    def of_nouns(self, character: Character) -> Iterator[Factor]:
-        pool, view = self._pools[character], self._view
-        if not len(pool):
-            return
-        if not character.is_person:
-            features = looks.thing_look(view, pool, noun_of(character), "thing/noun")
-            yield _factor([character], features, character.name)
-            return
-        yield _factor([character], looks.sex_and_age(view, character), character.name)
-        for noun in [noun for noun in character.nouns if noun.text.islower()][:_MOST_ROLES]:
-            yield _factor([character], looks.person_noun(view, noun.text, "appearance/role"), noun)
+    def of_category(self, character: Character) -> Iterator[Factor]:
+        if character.is_person and len(self._pools[character]):
+            yield _factor([character], looks.sex_and_age(self._view, character), character.name)
 
     def of_query(self, target: Character) -> Iterator[Factor]:
-        """The whole query as a look, for what the tagger may have missed."""
+        """A thing's whole query as a look, for what the tagger may have missed."""
         pool, query = self._pools[target], self._reading.query.strip(" .?!")
-        denies = any(
-            s.kinds.get("not", 0) > 0.5 for s in self._reading.statements if not s.phrase.span
-        )
-        if len(pool) and not denies:
-            if target.is_person:
-                features = looks.person_noun(self._view, query, "appearance/query")
-            else:
-                features = looks.thing_look(self._view, pool, query, "thing/query")
+        asked = (s for s in self._reading.statements if not s.phrase.span)
+        denies = any(statement.kinds.get("not", 0) > 0.5 for statement in asked)
+        if len(pool) and not (target.is_person or denies):
+            features = looks.thing_look(self._view, pool, query, "thing/query")
             yield _factor([target], features, Phrase(query, None))
 
     def of_cast(self) -> Iterator[Factor]:
@@ -120,8 +112,6 @@ class Factors:
                 yield [subject], looks.thing_look(view, pool, words, "thing/look"), 1
             elif kind == "look":
                 yield [subject], looks.person_look(view, phrase.text), 1
-            else:
-                yield [subject], looks.person_noun(view, phrase.text, "appearance/scene"), 1
         elif kind in ("sitting", "standing"):
             if subject.is_person:
                 yield [subject], looks.posture(view, 1 if kind == "sitting" else -1), 1
@@ -131,13 +121,16 @@ class Factors:
                 yield [subject], {"appearance/age": pool.centred(age)}, 1
                 for anchor in (anchor for anchor in anchors if anchor.is_person):
                     yield [anchor], {"appearance/age": -pool.centred(age)}, anchors[anchor]
-        elif kind in (*RELATIONS, "held") or (anchors and kind in COMPARISONS):
+        elif anchors and kind in (*RELATIONS, *COMPARISONS, "held"):
             yield from self._relations(kind, subject, anchors)
         else:
             yield [subject], places.place(kind, pool), 1
             # "On the left" is also to the left of the story's other people.
             rest = [c for c in self._people if c is not subject] if subject in self._people else []
-            if (ahead := places.beyond(kind, pool.boxes, pool.boxes)) is not None:
+            if (
+                kind not in RELATIONS
+                and (ahead := places.beyond(kind, pool.boxes, pool.boxes)) is not None
+            ):
                 name = (
                     "relation/side of the cast" if kind[:4] in ("left", "righ") else "relation/cast"
                 )

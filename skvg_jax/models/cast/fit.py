@@ -32,7 +32,7 @@ def main() -> None:
     add_data_arguments(parser, required=True)
     parser.add_argument("--config", default="cast", metavar="FILE")
     parser.add_argument("--out", type=Path, default=Path("cast-weights.json"), metavar="FILE")
-    parser.add_argument("--photos", type=int, default=300, help="use at most this many")
+    parser.add_argument("--photos", type=int, default=400, help="use at most this many")
     parser.add_argument("--folds", type=int, default=0, help="also cross-validate, by photo")
     parser.add_argument(
         "--from_priors", action="store_true", help="start from priors.py, not from model.weights"
@@ -55,6 +55,7 @@ def main() -> None:
     cache_compilations()
     cast = load(config)
     start = PRIORS if arguments.from_priors else load_weights(config.model.weights)
+    pull = 4.0 if arguments.from_priors else 30.0  # weights that were fitted deserve more trust
     photos = []
     asked = ((split, *pair) for split in splits for pair in split)
     for split, scene, image in track(islice(asked, total), "Photos", total):
@@ -70,23 +71,24 @@ def main() -> None:
     examples = list(chain(*photos))
     if len(photos := list(filter(None, photos))) < 2:
         raise UserError(_TOO_FEW)
-    weights = fit_weights(examples, start)
+    weights = fit_weights(examples, start, pull)
     save_weights(arguments.out, weights, f"{len(examples)} queries on {len(photos)} photos")
     _log.info("Use them with --config.model.weights=%s", arguments.out)
 
     boxed = [example for example in examples if example.box is not None]
-    print(f"A candidate is right: {np.mean([not e.right()[0][-1] for e in boxed]):.1%}")
+    print(f"A candidate is right: {sum(not e.right()[0][-1] for e in boxed)} of {len(boxed)}")
     print(f"Accuracy at the start: {np.mean([e.is_answered(start) for e in examples]):.1%}")
     print(f"Accuracy as fitted: {np.mean([e.is_answered(weights) for e in examples]):.1%}")
     if arguments.folds > 1:
-        print(f"Accuracy on held-out photos: {_held_out(photos, start, arguments.folds):.1%}")
+        held_out = _held_out(photos, start, pull, arguments.folds)
+        print(f"Accuracy on held-out photos: {held_out:.1%}")
 
 
-def _held_out(photos: list[list[Example]], start: Weights, folds: int) -> float:
+def _held_out(photos: list[list[Example]], start: Weights, pull: float, folds: int) -> float:
     results = []
     for fold in range(min(folds, len(photos))):
         kept = (photos[n] for n in range(len(photos)) if n % folds != fold)
-        weights = fit_weights(list(chain(*kept)), start)
+        weights = fit_weights(list(chain(*kept)), start, pull)
         results += [example.is_answered(weights) for example in chain(*photos[fold::folds])]
     return float(np.mean(results))
 

@@ -14,7 +14,6 @@ from skvg_jax.models.cast.posterior import posterior
 from skvg_jax.models.cast.priors import PRIORS, Weights
 
 _COLUMNS = {name: column for column, name in enumerate(PRIORS)}
-_PULL = 4.0  # towards the starting weights: the inverse of a variance
 _ROUNDS = 3
 _SAMPLES = 10  # assignments that stand for each choice of the target
 _FLOOR = 0.01  # keeps a misread story from dragging the weights after it
@@ -37,8 +36,11 @@ class Example(NamedTuple):
         return bool(iou_xyxy(found.boxes[0], self.box) >= 0.5)
 
 
-def fit_weights(examples: Sequence[Example], start: Weights) -> Weights:
-    """Each round searches with the weights so far, and refits them on what it found."""
+def fit_weights(examples: Sequence[Example], start: Weights, pull: float) -> Weights:
+    """Each round searches with the weights so far, and refits them on what it found.
+
+    `pull` draws them towards `start`, as the inverse of a variance.
+    """
     prior, weights = np.array([start[name] for name in PRIORS]), dict(start)
     rng = np.random.default_rng(0)
     for _ in range(_ROUNDS):
@@ -48,7 +50,7 @@ def fit_weights(examples: Sequence[Example], start: Weights) -> Weights:
         result = scipy.optimize.minimize(
             _loss_and_gradient,
             np.array([weights[name] for name in PRIORS]),
-            (prior, features, offsets, right, sizes),
+            (prior, pull, features, offsets, right, sizes),
             jac=True,
             method="L-BFGS-B",
             options={"maxiter": 60},
@@ -60,6 +62,7 @@ def fit_weights(examples: Sequence[Example], start: Weights) -> Weights:
 def _loss_and_gradient(
     weights: Float[np.ndarray, " features"],
     prior: Float[np.ndarray, " features"],
+    pull: float,
     features: Float[np.ndarray, "assignments features"],
     offsets: Float[np.ndarray, " assignments"],
     right: Bool[np.ndarray, " assignments"],
@@ -71,8 +74,8 @@ def _loss_and_gradient(
     chances /= np.add.reduceat(chances, starts).repeat(sizes)
     hit = np.add.reduceat(chances * right, starts)
     slopes = chances * (hit.repeat(sizes) - right) / (hit + _FLOOR).repeat(sizes)
-    loss = -np.log(hit + _FLOOR).sum() + _PULL / 2 * np.square(weights - prior).sum()
-    return loss, slopes.astype(np.float32) @ features + _PULL * (weights - prior)
+    loss = -np.log(hit + _FLOOR).sum() + pull / 2 * np.square(weights - prior).sum()
+    return loss, slopes.astype(np.float32) @ features + pull * (weights - prior)
 
 
 def _sampled(

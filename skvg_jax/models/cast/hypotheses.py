@@ -1,6 +1,6 @@
 """For each character whom a query may mean, the problem of casting the story."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -36,11 +36,14 @@ def hypotheses(view: View, reading: Reading, target: Target) -> list[Hypothesis]
     meanings = sorted(target.meanings, key=_plausibility, reverse=True)[:_MOST_MEANINGS]
     meanings = meanings[:1] + [m for m in meanings[1:] if _plausibility(m) > _UNLIKELY]
     pools = {c: _candidates(view, c) for c in _cast(reading, [m.character for m in meanings])}
+    if (likeliest := meanings[0].character) and not (likeliest.is_person or asked.is_person):
+        categories = np.sqrt(likeliest.categories * asked.categories)
+        pools[likeliest] = view.things(categories, noun_of(likeliest))
     own = [s for s in reading.statements if asked in (*s.subjects, *s.anchors)]
 
     story = Factors(view, reading, pools)
     shared = [
-        *chain(*map(story.of_character, pools), *map(story.of_nouns, pools), story.of_cast()),
+        *chain(*map(story.of_character, pools), *map(story.of_category, pools), story.of_cast()),
         *chain(*(story.of_statement(s) for s in reading.statements if s not in own)),
     ]
     found = []
@@ -50,15 +53,21 @@ def hypotheses(view: View, reading: Reading, target: Target) -> list[Hypothesis]
         query = Factors(view, reading, pools | {asked: pool})
         said = list(chain(*map(query.of_statement, own)))
         if asked.is_person == meant.is_person:
-            said += [*query.of_nouns(asked), *query.of_query(asked)]
+            said += [*query.of_category(asked), *query.of_query(asked)]
         else:
             said = []
         if meant is asked:
-            said += query.of_character(asked)
+            said += [*query.of_character(asked), *map(_alone, said)]
         factors = shared + [f for factor in said if (f := factor.given(asked, meant))]
         ordered = {c: boxes for c, boxes in pools.items() if c is not meant} | {meant: pool}
         found.append(Hypothesis(meaning, _features(meaning, asked), ordered, factors))
     return found
+
+
+def _alone(factor: Factor) -> Factor:
+    """With no story to go by, a poor match says that the target is absent."""
+    names = {"appearance/match": "appearance/asked match", "appearance/sex": "appearance/asked sex"}
+    return replace(factor, tables={names[n]: t for n, t in factor.tables.items() if n in names})
 
 
 def _plausibility(meaning: Meaning) -> float:

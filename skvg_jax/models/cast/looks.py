@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_expit, logit
 
-from skvg_jax.core.boxes import area_xyxy, intersection_xyxy, iou_xyxy
+from skvg_jax.core.boxes import area_xyxy, iou_xyxy
 from skvg_jax.models.cast.view import Candidates, PerBox, View
 from skvg_jax.models.reader.reading import Character
 
@@ -16,8 +16,6 @@ def as_person(people: Candidates) -> Features:
     """Stories are about whole, clearly visible people."""
     boxes, areas = people.boxes, area_xyxy(people.boxes)
     size = np.log(areas / (areas * people.confidence.clip(0.3)).max()) / 2
-    shared = intersection_xyxy(boxes[:, None], boxes) / np.minimum(areas[:, None], areas)
-    surer = people.confidence > people.confidence[:, None]
     return {
         "person/confidence": logit(people.confidence.clip(0.1, 0.999)) / 3 - 1,
         "person/seen by one": -1.0 * (people.confidence == 0),
@@ -25,7 +23,6 @@ def as_person(people: Candidates) -> Features:
         "person/size": size,
         "person/tiny": np.minimum(size + 1, 0),
         "person/central": -(np.abs(boxes[:, 0] + boxes[:, 2] - 1) ** 2),
-        "person/whole": -(surer * shared**2 * np.sqrt(iou_xyxy(boxes[:, None], boxes))).max(-1),
     }
 
 
@@ -94,16 +91,9 @@ def person_look(view: View, words: str) -> Features:
         "appearance/part": scores[:, 2:].max(-1),
         "appearance/not just anyone": -plain.mean(-1),
         "appearance/found": view.found_in(people.boxes, words),
-        "appearance/detected": view.detected(people.boxes, f"a person {words}") - people.named,
     }
     features = {name: _softened(people.centred(values)) for name, values in features.items()}
     return features | {"appearance/match": np.tanh((scores.max(-1) - 3) / 2)}
-
-
-def person_noun(view: View, words: str, name: str) -> Features:
-    """A role can often be seen: the umpire, the bride."""
-    scores = view.matched(view.people.boxes, words) - view.matched(view.people.boxes, "a person")
-    return {name: _softened(view.people.centred(scores[:, :2].mean(-1)))}
 
 
 def thing_look(view: View, things: Candidates, words: str, name: str) -> Features:

@@ -36,8 +36,8 @@ def axes(boxes: Boxes) -> dict[str, PerBox]:
 
 
 def place(kind: str, candidates: Candidates) -> Features:
-    """Of a label that needs no anchor."""
-    boxes, direction = candidates.boxes, kind.rstrip("2345").removesuffix("most")
+    """Of a label with no anchor. "Behind", without one, is "at the back"."""
+    boxes, direction = candidates.boxes, _TOWARDS.get(kind, kind).rstrip("2345")
     x = (boxes[:, 0] + boxes[:, 2]) / 2
     if kind == "centre":
         balance = _rank(candidates, "left") - _rank(candidates, "right")
@@ -60,8 +60,6 @@ def place(kind: str, candidates: Candidates) -> Features:
         }
         if axis == "x":
             features["position/half"] = np.tanh(sign * (x - 0.5) / 0.12)
-        if kind == "back":
-            features["position/small"] = -axes(boxes)["size"] * 0.15
     else:
         return {}
     return {name: candidates.centred(values) for name, values in features.items()}

@@ -59,6 +59,10 @@ class View:
         """DETR looks for the likely categories, and OWL-ViT for the noun."""
         likely = categories[len(PEOPLE) : -1] / categories[len(PEOPLE) :].max()
         confidence = (self._classes[:, 1:] * np.sqrt(likely)).sum(-1).clip(0, 1)
+        # A box of another class will do if it fits the noun: the reader may not know "a ute".
+        named = self.detected(self._boxes, f"a {noun}")
+        fits = (named > named.max() - 1) * self._classes[:, 1:].max(-1)
+        confidence = np.maximum(confidence, 0.2 * fits)
         boxes, confidence, named = self._proposals(confidence, f"a {noun}", anyway=True)
         kept = _distinct(boxes, 0.5 * logit(confidence.clip(0.2, 0.999)) + 0.6 * named)
         boxes, confidence, named = boxes[kept], confidence[kept], named[kept]

@@ -31,7 +31,7 @@ def tagged(passage: Passage, logits: Float[np.ndarray, "tokens 3"]) -> list[Stre
             else:
                 inside = chances[token, OUTSIDE] < 0.5
                 begins = not follows or chances[token, BEGIN:].argmax() == 0
-            if inside:
+            if inside and not (begins and text[slice(*passage.offsets[token])] in ".,"):
                 stretches.append(Stretch(token if begins else stretches.pop().first, token))
     return [stretch for stretch in stretches if any(map(str.isalnum, passage.text(stretch)))]
 
@@ -79,7 +79,7 @@ def decode(
         near = {c: cluster for c, cluster in near.items() if cluster and slot not in cluster}
         pooled = np.array([logsumexp(scores[cluster]) for cluster in near.values()])
         alone, among = expit(pooled), softmax([*pooled, 0])[:-1]
-        several = (alone > 0.5).sum() > 1 and among.max() < 0.85
+        several = (alone > 0.9).sum() > 1 and among.max() < 0.85
         chances = dict(zip(near, (alone if several else among).tolist(), strict=True))
         order = sorted(near, key=lambda c: near[c][scores[near[c]].argmax()])
         return {c: chances[c] for c in order if chances[c] > _FAINT}

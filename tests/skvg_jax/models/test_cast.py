@@ -201,7 +201,7 @@ def test_fitting_learns_whose_left_is_meant(tmp_path, monkeypatch):
     x1, y1, x2, y2 = np.array(LEFT) * np.tile(SIZE, 2)
     box = bbox((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)
     images = {f"{shade}.png": encoded(Image.new("L", SIZE, shade)) for shade in (0, 99)}
-    records = [record(name, knowledge=story, ref_exp="Robin", bbox=box) for name in images] * 12
+    records = [record(name, knowledge=story, ref_exp="Robin", bbox=box) for name in images] * 40
     records.append(record("0.png", knowledge=STORY, ref_exp="Tom's father", bbox=None))
     data = write_folder(tmp_path / "data", files_of({"train": records}, images))
     out = tmp_path / "weights.json"
