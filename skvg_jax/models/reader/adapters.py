@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from data_pipelines.errors import UserError
 from skvg_jax.core.parameters import InitRngs, Parameters, parameters_of, with_parameters
-from skvg_jax.models.reader.network import TRAINED, ReaderNetwork, load_squad
+from skvg_jax.models.reader.network import TRAINED, Adapted, ReaderNetwork, load_squad
 
 FORMAT_VERSION = "1"
 SHIPPED = Path(__file__).with_name("adapters.safetensors")
@@ -45,4 +45,9 @@ def load_network(source: str, path: str, dtype: DTypeLike) -> ReaderNetwork:
         else frozen[name.removeprefix("squad/").replace("/base/", "/")]
         for name in shapes
     }
-    return with_parameters(network, values)
+    network = with_parameters(network, values)
+    for _, module in list(nnx.iter_modules(network)):
+        for name, child in list(vars(module).items()):
+            if isinstance(child, Adapted):
+                setattr(module, name, child.merged())
+    return network

@@ -69,6 +69,12 @@ class Adapted(nnx.Module):
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         return self.base(x) + self.lora_b(self.lora_a(x))
 
+    def merged(self) -> nnx.Linear:
+        """The same map as one layer, which is quicker once training is over."""
+        kernel, change = self.base.kernel[...], self.lora_a.kernel[...] @ self.lora_b.kernel[...]
+        self.base.kernel[...] = (kernel + change).astype(kernel.dtype)
+        return self.base
+
 
 class Heads(nnx.Module):
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:

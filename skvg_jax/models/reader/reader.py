@@ -11,7 +11,7 @@ from skvg_jax.models.reader.network import Judgements
 from skvg_jax.models.reader.passage import QUERY, Passage, PassageTokenizer, Stretch
 from skvg_jax.models.reader.reading import Reading
 
-_LENGTHS = (104, 168, 288, 512, 1024)  # each is compiled once
+_LENGTHS = (96, 128, 176, 288, 512, 1024)  # each is compiled once
 
 
 class Reader:
