@@ -127,10 +127,8 @@ class Factors:
             yield [subject], places.place(kind, pool), 1
             # "On the left" is also to the left of the story's other people.
             rest = [c for c in self._people if c is not subject] if subject in self._people else []
-            if (
-                kind not in RELATIONS
-                and (ahead := places.beyond(kind, pool.boxes, pool.boxes)) is not None
-            ):
+            if kind not in RELATIONS and places.has_direction(kind):
+                ahead = places.beyond(kind, pool.boxes, pool.boxes)
                 name = (
                     "relation/side of the cast" if kind[:4] in ("left", "righ") else "relation/cast"
                 )

@@ -65,17 +65,20 @@ def place(kind: str, candidates: Candidates) -> Features:
     return {name: candidates.centred(values) for name, values in features.items()}
 
 
-def beyond(kind: str, boxes: Boxes, others: Boxes) -> Pairs | None:
+def has_direction(kind: str) -> bool:
+    return _TOWARDS.get(kind, kind) in _DIRECTIONS
+
+
+def beyond(kind: str, boxes: Boxes, others: Boxes) -> Pairs:
     """From -1 to 1: whether each box is further than each other in the label's direction."""
-    if (direction := _TOWARDS.get(kind, kind)) not in _DIRECTIONS:
-        return None
-    axis, sign = _DIRECTIONS[direction]
+    axis, sign = _DIRECTIONS[_TOWARDS.get(kind, kind)]
     return np.tanh(sign * (axes(boxes)[axis][:, None] - axes(others)[axis]))
 
 
 def relation(kind: str, boxes: Boxes, anchors: Boxes, aspect: float) -> Features:
     close, level = closeness(boxes, anchors, aspect), levelness(boxes, anchors)
-    ahead, inside = beyond(kind, boxes, anchors), _inside(boxes, anchors)
+    inside = _inside(boxes, anchors)
+    ahead = beyond(kind, boxes, anchors) if has_direction(kind) else np.zeros_like(close)
     match kind:
         case "leftof" | "rightof":
             return {"relation/side": ahead, "relation/close": close, "relation/level": level}
@@ -100,7 +103,7 @@ def relation(kind: str, boxes: Boxes, anchors: Boxes, aspect: float) -> Features
             return {"joint/distinct": -overlap(boxes, anchors).round()}
         case "held":
             return {"owner/close": close, "owner/touching": inside**0.5 * 2 - 1}
-    return {} if ahead is None else {"relation/comparison": ahead}
+    return {"relation/comparison": ahead}
 
 
 def in_order(kind: str, boxes: Boxes, later: Boxes) -> Pairs:
