@@ -48,7 +48,8 @@ class KnowingEyes:
 
     def logits(self, detections, phrases):
         wanted = words_of(phrases[0]) & {"person", *VOCABULARY}
-        return np.array([[-0.5 if wanted and wanted <= words else -6.0 for words in WORDS]])
+        fits = [bool(wanted) and wanted <= words for words in WORDS]
+        return np.where([fits], -0.5, np.linspace(-6, -9, len(fits)))  # real noise is never level
 
 
 class KnowingCoco(KnowingEyes):

@@ -1,7 +1,7 @@
 """Features of how a candidate box looks. Each has a weight in `priors.py`."""
 
 import numpy as np
-from scipy.special import log_expit, logit
+from scipy.special import expit, log_expit, logit
 
 from skvg_jax.core.boxes import area_xyxy, iou_xyxy
 from skvg_jax.models.cast.view import Candidates, PerBox, View
@@ -29,12 +29,14 @@ def as_person(people: Candidates) -> Features:
 def as_thing(view: View, things: Candidates, thing: Character) -> Features:
     in_coco = 1 - thing.probability("other")
     people = iou_xyxy(things.boxes[:, None], view.people.boxes) * view.people.confidence
+    # OWL-ViT stands in for DETR where that has no such class. To overrule it, it must be surer.
+    by_name = 0.9 * expit(2.5 * (things.named + 2.4 - 1.2 * in_coco))
+    confidence = np.maximum(in_coco * things.confidence, by_name)
     lead = things.named - things.named.max()
     return {
-        "thing/confidence": in_coco * (np.log(things.confidence + 0.03) + 1),
+        "thing/confidence": np.log(confidence + 0.03) + 1,
         "thing/sure": in_coco * things.confidence**8,
         "thing/named": (things.named + 3) / 2,
-        "thing/named alone": (1 - in_coco) * (things.named + 3),
         "thing/lead": lead,
         "thing/size": things.centred(np.log(area_xyxy(things.boxes))) / 2,
         "thing/not a person": -(people.max(-1, initial=0) ** 2),

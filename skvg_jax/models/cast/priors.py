@@ -90,7 +90,6 @@ PRIORS = {
     "thing/confidence": 1.0,
     "thing/sure": 0.7,
     "thing/named": 0.5,
-    "thing/named alone": 0.7,
     "thing/lead": 0.3,
     "thing/size": 0.3,
     "thing/not a person": 1.0,

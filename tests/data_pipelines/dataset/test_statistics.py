@@ -32,9 +32,9 @@ def test_the_command_counts_finds_shared_images_and_draws(data, tmp_path):
     options = ("--skip_invalid", "--cache", data.parent / "cache", "--out", tmp_path / "plot.png")
     table, val, test = run("data_pipelines.statistics", "--data", data, *options).split("\n\n")
     assert [" ".join(line.replace("|", "").split()) for line in table.splitlines()[2:]] == [
-        "train 2 3 3 0 0 1 2 3 0 0 0",
-        "val 1 0 1 0 1 0 0 1 0 0 0",
-        "test 3 3 3 1 0 2 0 1 1 1 1",
+        "train 2 3 3 0 0 1 2 3 0 0 0 0",
+        "val 1 0 1 0 1 0 0 1 0 0 0 0",
+        "test 3 3 3 1 0 2 0 1 1 1 0 1",
     ]
     assert val == "Images shared between train and val: 0"
     assert test.splitlines() == [

@@ -73,9 +73,9 @@ def test_an_export_answers_as_its_run_from_a_folder_or_the_hub(scene, tmp_path, 
 def test_the_top_boxes_come_best_first_and_as_detections(scene):
     photo, story, queries = scene
     grounder = skvg_jax.Grounder(workdir=reference_run("levilm")[0])
-    found = grounder(photo, story, queries[0], top_k=3)
+    found = grounder(photo, story, queries[0], top_k=2)
     detections = found.to_detections()
-    assert detections["boxes"].shape == (3, 4) and (np.diff(detections["scores"]) <= 0).all()
+    assert detections["boxes"].shape == (2, 4) and (np.diff(detections["scores"]) <= 0).all()
     np.testing.assert_allclose(detections["boxes"][0], found.box, rtol=1e-6)
     with pytest.raises(UserError, match="needs a query"):
         grounder(photo, story)

@@ -3,6 +3,8 @@
 import copy
 import io
 import json
+import re
+import shlex
 import subprocess
 import sys
 
@@ -14,7 +16,7 @@ from data_pipelines.errors import UserError
 from skvg_jax import Grounder, predict
 from skvg_jax.models.cast import fit
 from skvg_jax.models.cast.weights import load_weights, without_stages
-from tests.commands import call
+from tests.commands import ROOT, call
 from tests.datasets import bbox, encoded, files_of, record, red_boxes, write_folder
 from tests.drawn_cast import (
     HAT,
@@ -34,6 +36,7 @@ STORY = (
     "The man on the left is Jake, who won the race. His sister Mia wears a blue shirt. "
     "Mia's son Tom, in a hat, is a baker. Tom's father stayed at home."
 )
+README = (ROOT / "README.md").read_text()
 KINDS_OF_TEXT = {
     "relations": [
         (STORY, "Jake", LEFT),
@@ -225,6 +228,17 @@ def test_the_real_eyes_find_a_drawn_shape_and_no_people():
     np.testing.assert_allclose(ball.box, (600, 100, 760, 260), atol=15)
     assert ball.boxes == (ball.box,)
     assert (person.box, person.boxes, person.score) == (None, (), 0)
+
+
+def test_the_readmes_example_and_things_that_coco_does_not_name():
+    command = re.search(r"python -m skvg_jax.predict.*?(?=\n```)", README, re.S)[0]
+    flags = shlex.split(command.replace("\\\n", ""))[3:]
+    flags[flags.index("--image") + 1] = ROOT / "docs/grace_hopper.jpg"
+    del flags[flags.index("--out") : flags.index("--out") + 2]
+    printed = call(predict, *flags, "her glasses", "a guitar")
+    person, cap, husband, glasses, guitar = (json.loads(x)["box"] for x in printed.splitlines())
+    np.testing.assert_allclose([person, cap], [(5, 30, 510, 598), (147, 18, 375, 187)], atol=25)
+    assert 150 < glasses[1] < glasses[3] < 250 and husband is guitar is None
 
 
 def test_cast_imports_no_heavy_library():
