@@ -51,6 +51,7 @@ def compare(arguments: argparse.Namespace, overrides: Sequence[str]) -> list[Res
     reads = [path for entrant in entrants for path in _reads(entrant)]
     outputs = {"--save_predictions": arguments.save_predictions, "--report": arguments.report}
     check_outputs(outputs, reads, [source.location])
+    check_outputs({"--report": arguments.report}, [arguments.resume])  # saving over it is fine
 
     splits = {id(entrant): _prepared_split(entrant, name) for entrant in methods}
     split = next(iter(splits.values()), None)
@@ -167,4 +168,6 @@ def _answers(
 
     with progress(f"Running {method.name}"):
         loaded = load_method(method.config, method.run)
-        return collect_answers(loaded, split, arguments.save_predictions, arguments.resume)
+        return collect_answers(
+            loaded, split, arguments.save_predictions, arguments.resume, saving=True
+        )

@@ -25,9 +25,16 @@ _log = logging.getLogger(__name__)
 
 
 def collect_answers(
-    method: Method, split: PreparedSplit, out: str | None = None, resume: str | None = None
+    method: Method,
+    split: PreparedSplit,
+    out: str | None = None,
+    resume: str | None = None,
+    saving: bool = False,
 ) -> dict[int, Answer]:
-    """Unfinished answers go to `out` if that is free, and otherwise into the cache."""
+    """Unfinished answers go to `out` if that is free, and otherwise into the cache.
+
+    With `saving`, they also go into the cache every so often, in case of a kill.
+    """
     answers: dict[int, Answer] = {}
     remaining = split
     if resume:
@@ -44,7 +51,7 @@ def collect_answers(
             if index in answers or index not in range(len(split.records)):
                 raise UserError(f"{FAULTY} {place_of(index)} is answered twice, or is no record.")
             answers[int(index)] = checked(answer, place_of(index))
-            if is_first_host() and time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+            if saving and is_first_host() and time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                 if not spare.exists():
                     _log.info("If this is killed, pass --resume %s to go on.", spare)
                 write_predictions(spare, answers, split.name, split.records, method.box_format)
