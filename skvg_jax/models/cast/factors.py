@@ -129,9 +129,8 @@ class Factors:
             rest = [c for c in self._people if c is not subject] if subject in self._people else []
             if kind not in RELATIONS and places.has_direction(kind):
                 ahead = places.beyond(kind, pool.boxes, pool.boxes)
-                name = (
-                    "relation/side of the cast" if kind[:4] in ("left", "righ") else "relation/cast"
-                )
+                is_side = kind.startswith(("left", "right"))
+                name = "relation/side of the cast" if is_side else "relation/cast"
                 yield from (([subject, c], {name: ahead}, len(rest) ** -0.5) for c in rest)
 
     def _relations(

@@ -17,7 +17,6 @@ _SURELY_ABSENT = -6  # log-odds
 
 @dataclass(frozen=True)
 class Hypothesis:
-    meaning: Meaning
     features: dict[str, float]  # of the meaning itself
     pools: dict[Character, Candidates]  # the character that is meant comes last
     factors: list[Factor]
@@ -35,10 +34,8 @@ def hypotheses(view: View, reading: Reading, target: Target) -> list[Hypothesis]
     asked = target.character
     meanings = sorted(target.meanings, key=_plausibility, reverse=True)[:_MOST_MEANINGS]
     meanings = meanings[:1] + [m for m in meanings[1:] if _plausibility(m) > _UNLIKELY]
-    pools = {c: _candidates(view, c) for c in _cast(reading, [m.character for m in meanings])}
-    if (likeliest := meanings[0].character) and not (likeliest.is_person or asked.is_person):
-        categories = np.sqrt(likeliest.categories * asked.categories)
-        pools[likeliest] = view.things(categories, noun_of(likeliest))
+    cast = _cast(reading, [meaning.character for meaning in meanings])
+    pools = {c: _candidates(view, c, asked if c is meanings[0].character else None) for c in cast}
     own = [s for s in reading.statements if asked in (*s.subjects, *s.anchors)]
 
     story = Factors(view, reading, pools)
@@ -51,16 +48,15 @@ def hypotheses(view: View, reading: Reading, target: Target) -> list[Hypothesis]
         meant = meaning.character or asked
         pool = pools[meant] if meant in pools else _candidates(view, asked)
         query = Factors(view, reading, pools | {asked: pool})
-        said = list(chain(*map(query.of_statement, own)))
+        said: list[Factor] = []
         if asked.is_person == meant.is_person:
+            said += chain(*map(query.of_statement, own))
             said += [*query.of_category(asked), *query.of_query(asked)]
-        else:
-            said = []
         if meant is asked:
             said += [*query.of_character(asked), *map(_alone, said)]
         factors = shared + [f for factor in said if (f := factor.given(asked, meant))]
         ordered = {c: boxes for c, boxes in pools.items() if c is not meant} | {meant: pool}
-        found.append(Hypothesis(meaning, _features(meaning, asked), ordered, factors))
+        found.append(Hypothesis(_features(meaning, asked), ordered, factors))
     return found
 
 
@@ -108,7 +104,11 @@ def _cast(reading: Reading, meant: list[Character | None]) -> list[Character]:
     return [c for c in reading.characters if c in kept]
 
 
-def _candidates(view: View, character: Character) -> Candidates:
+def _candidates(view: View, character: Character, asked: Character | None = None) -> Candidates:
+    """If the query probably means this thing, its own word for it helps to name the category."""
     if character.is_person:
         return view.people
-    return view.things(character.categories, noun_of(character))
+    categories = character.categories
+    if asked and not asked.is_person:
+        categories = np.sqrt(categories * asked.categories)
+    return view.things(categories, noun_of(character))

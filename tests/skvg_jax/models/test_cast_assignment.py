@@ -31,10 +31,7 @@ def test_the_posterior_is_exact_for_a_small_cast(seed):
     factors = [Factor(tuple(group), {"f": table}) for group, table in tables.items()]
     orders = {"abcd": 0.5, "adcb": -1.0}  # the last is the one meant
     found = posterior(
-        [
-            Hypothesis(None, {"g": g}, dict.fromkeys(order, pool), factors)
-            for order, g in orders.items()
-        ],
+        [Hypothesis({"g": g}, dict.fromkeys(order, pool), factors) for order, g in orders.items()],
         {"f": 2.0, "g": 1.0},
     )
 
