@@ -1,5 +1,5 @@
 # `make quickstart` and `make test` each do all their own set-up, in .venv.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN = .venv/bin
 
 .PHONY: quickstart test check install lint
