@@ -1,13 +1,14 @@
 """Our queries a second beside the PyTorch peers', at full size, in one run."""
 
 import json
-import tempfile
+import math
 import timeit
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing import Job, Timing, in_own_process, measure
+from benchmarks.timing import Job, Timing, compiled, in_own_process, measure
 from benchmarks.workload import Work
 from data_pipelines.batching.batch import Shape
 from data_pipelines.common.command import command_parser, run_command
@@ -19,6 +20,13 @@ CASES = (
     *("kevili_train_one_query", "kevili_eval_one_query"),
     *("kevili_train_sharing_peer", "kevili_eval_sharing_peer"),
 )
+# By model and training: scenes, and images with one query each, on a CPU and on an accelerator.
+_IMAGES = {
+    ("kevili", True): ((6, 6), (6, 60)),
+    ("kevili", False): ((1, 8), (20, 200)),
+    ("levilm", True): ((1, 1), (3, 6)),
+    ("levilm", False): ((1, 1), (7, 20)),
+}
 OUR_SETTINGS = ("bfloat16", "float32")
 PEER_SETTINGS = ("bfloat16", "bfloat16+compile", "float32", "float32+compile")
 
@@ -27,10 +35,11 @@ def main() -> None:
     parser = command_parser("benchmarks.compare", __doc__)
     parser.add_argument("--format", choices=("markdown", "json"), default="markdown")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="CASE")
-    parser.add_argument("--repeats", type=int, default=3, help="timings after the warm-up")
+    parser.add_argument("--repeats", type=int, default=5, help="timings after the warm-up")
     parser.add_argument("--check", action="store_true", help="also compare results with the CPU's")
     parser.add_argument("--profile", type=Path, metavar="DIR", help="write traces for TensorBoard")
     parser.add_argument("--together", type=int, default=1, help="programs that compile at a time")
+    parser.add_argument("--wait", type=float, metavar="S", help="the most that one may compile")
     for side, choices in (("our", OUR_SETTINGS), ("peer", PEER_SETTINGS)):
         parser.add_argument(
             f"--{side}_settings",
@@ -51,24 +60,21 @@ def main() -> None:
             [Job("ours", our_work, setting) for setting in arguments.our_settings or [precision]],
             [Job("peers", peer_work, s) for s in arguments.peer_settings or peer_settings],
         )
-    jobs = list(dict.fromkeys(job for ours, peers in contests.values() for job in ours + peers))
 
-    with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(arguments.together) as pool:
+    # Programs that take turns must all be in memory, which a CPU has for one case at a time.
+    groups = [list(contests)] if arguments.together > 1 else [[case] for case in contests]
+    check = partial(in_own_process, _agreement, wait=arguments.wait)
+    rows, agreement = [], []
+    for cases in groups:
+        jobs = list(dict.fromkeys(job for case in cases for side in contests[case] for job in side))
+        with ThreadPoolExecutor(arguments.together) as pool:
+            checks = pool.map(check, ("kevili", "levilm") if arguments.check and not rows else ())
+            with compiled(jobs, arguments.together, arguments.wait) as workers:
+                agreement += filter(None, checks)
+                timings = measure(workers, arguments.repeats, arguments.profile)
+        rows += [_row(case, *contests[case], timings) | {"platform": platform} for case in cases]
 
-        def timed(job: Job) -> Timing | None:
-            return in_own_process(measure, job, arguments.repeats, lock.name, arguments.profile)
-
-        models = ("kevili", "levilm") if arguments.check else ()
-        checks = pool.map(lambda model: in_own_process(_agreement, model, lock.name), models)
-        timings = dict(zip(jobs, pool.map(timed, jobs), strict=True))
-        agreement = list(checks)
-        if arguments.together > 1:  # what found no memory in company may find it alone
-            timings = {job: timing or timed(job) for job, timing in timings.items()}
-
-    rows = [
-        _row(case, *sides, timings) | {"platform": platform} for case, sides in contests.items()
-    ]
-    for table in filter(None, (rows, list(filter(None, agreement)))):
+    for table in filter(None, (rows, agreement)):
         table = [
             {k: float(f"{v:.3g}") if type(v) is float else v for k, v in r.items()} for r in table
         ]
@@ -79,10 +85,11 @@ def main() -> None:
 
 
 def _row(case: str, our_jobs: list[Job], peer_jobs: list[Job], timings: dict) -> dict[str, Any]:
+    """A side that could run no setting has NaN, and the other cases are still printed."""
+
     def fastest(jobs: list[Job]) -> tuple[Timing, str]:
-        if not (found := [(timings[job], job.setting) for job in jobs if timings[job]]):
-            raise UserError(f"No setting of {jobs[0].side} could run {case}. Choose other --cases.")
-        return max(found)
+        found = [(timings[job], job.setting) for job in jobs if job in timings]
+        return max(found, default=(Timing(*[math.nan] * 5), "none ran"))
 
     (ours, our_setting), (peer, peer_setting) = fastest(our_jobs), fastest(peer_jobs)
     return {
@@ -104,26 +111,27 @@ def _row(case: str, our_jobs: list[Job], peer_jobs: list[Job], timings: dict) ->
 def work_of(case: str, accelerated: bool) -> tuple[Work, Work]:
     """Ours and the peer's, for 16:9 stills. A CPU gets batches that fit 24 GB of memory."""
     model, training = case[:6], "train" in case
+    scenes, singles = _IMAGES[model, training][accelerated]
+    parts = 10 * scenes // singles if training else 1  # as many queries an update as ours
     if model == "levilm":
-        scenes, singles = (3, 6 if training else 10) if accelerated else (1, 1)
         return (
             Work(model, training, scenes, Shape((768, 1344), 2, 5, 0, 96), (750, 1333)),
-            Work(model, training, singles, Shape((750, 1333), 1, 1, 0, 90), (750, 1333)),
+            Work(model, training, singles, Shape((750, 1333), 1, 1, 0, 90), (750, 1333), parts),
         )
-    scenes, singles = (6, 64) if accelerated else (6 if training else 1, 8)
     shared = Work(model, training, scenes, Shape((384, 640), 2, 5, 88, 16), (360, 640))
     one_query = shared._replace(images=singles, shape=Shape((384, 640), 1, 1, 88, 16))
-    published = one_query._replace(shape=Shape((640, 640), 1, 1, 256, 32))
+    parts = 1 if "one_query" in case else parts
+    published = one_query._replace(shape=Shape((640, 640), 1, 1, 256, 32), parts=parts)
     return (
         one_query if "one_query" in case else shared,
         shared if "sharing_peer" in case else published,
     )
 
 
-def _agreement(model: str, lock: str) -> dict[str, Any]:
+def _agreement(model: str) -> dict[str, Any]:
     from benchmarks.agreement import relative_errors
 
-    return relative_errors(model, lock)
+    return relative_errors(model)
 
 
 def _machine() -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Milliseconds for GLIP's deformable convolution, on each level of its pyramid."""
 
 import timeit
+from typing import Any
 
 from data_pipelines.common.command import command_parser, run_command
 
@@ -18,7 +19,10 @@ def main() -> None:
     import jax
     import numpy as np
 
-    from skvg_jax.layers.deformable import deformable_convolution as forward
+    from skvg_jax.layers.deformable import deformable_convolution
+
+    def forward(x: jax.Array, offsets: jax.Array, gains: jax.Array, *weights: Any) -> jax.Array:
+        return deformable_convolution([x], [offsets], [gains], *weights)[0]
 
     def both_ways(*inputs: jax.Array) -> tuple[jax.Array, ...]:
         y, backward = jax.vjp(forward, *inputs)

@@ -34,7 +34,7 @@ def program(work: Work, setting: str) -> Program:
         stop_flags, weight = np.zeros(work.images, np.int32), np.float32(1 / work.queries)
         flops = model_flops(train_step, state, batch, stop_flags, weight)
 
-        def call() -> Any:
+        def call(update: bool) -> Any:
             nonlocal state
             state, metrics = train_step(state, batch, stop_flags, weight, config.remat)
             return metrics["loss"]
@@ -47,7 +47,7 @@ def program(work: Work, setting: str) -> Program:
 
         flops = count_flops(jax.make_jaxpr(answer)(parameters, batch).jaxpr)
 
-        def call() -> Any:
+        def call(update: bool) -> Any:
             return answer(parameters, jax.device_put(batch, sharding.by_image(mesh)))
 
     def wait(result: Any) -> None:

@@ -118,7 +118,7 @@ def program(work: Work, setting: str) -> Program:
     on_host = [array.pin_memory() if device == "cuda" else array for array in on_host]
     autocast = torch.autocast(device, torch.bfloat16, enabled="bfloat16" in setting)
 
-    def call() -> Tensor:
+    def call(update: bool) -> Tensor:
         torch.compiler.cudagraph_mark_step_begin()
         with torch.inference_mode(not work.training), autocast:
             batch = Batch._make(array.to(device, non_blocking=True) for array in on_host)
@@ -128,6 +128,7 @@ def program(work: Work, setting: str) -> Program:
             result = model(pixels, pixel_mask, batch)
         if work.training:
             result.backward()
+        if work.training and update:
             optimizer.step()
             optimizer.zero_grad()
         return result

@@ -24,7 +24,7 @@ def main() -> None:
     loader = Loader(split, encoder, config.data, config.batch_size, config.seed)
     used: Counter[str] = Counter()
     room: Counter[str] = Counter()
-    with loader.batches(range(1 + arguments.steps), range(loader.sampler.images)) as batches:
+    with loader.batches(range(1 + arguments.steps), range(loader.sampler.layout.images)) as batches:
         next(batches)
         start = time.perf_counter()
         for batch in batches:

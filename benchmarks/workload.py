@@ -19,6 +19,7 @@ class Work(NamedTuple):
     images: int
     shape: Shape
     picture: tuple[int, int]  # height and width, within the canvas
+    parts: int = 1  # batches whose gradients make one update
 
     @property
     def queries(self) -> int:
@@ -28,7 +29,7 @@ class Work(NamedTuple):
 class Program(NamedTuple):
     """One side, set up for some work."""
 
-    call: Callable[[], Any]  # may return before its result is ready
+    call: Callable[[bool], Any]  # told whether to update; may return before its result is ready
     wait: Callable[[Any], object]
     device_bytes: Callable[[], int | None]  # an accelerator's peak
     profiler: Callable[[Path], AbstractContextManager]

@@ -41,7 +41,7 @@ def get_config(variant: str = "") -> ConfigDict:
         dropout=0.1,
         prior=0.01,  # how likely random weights find a match
         alignment_loss="focal",  # or cross_entropy, as in equation 4
-        queries_at_once=1,  # how many of each image's queries go through the tower together
+        queries_at_once=0,  # of each image's, through the tower together; 0 is as many as fit
         from_scratch=False,  # aids for a model with no pretrained weights; see docs/methods.md
     )
     if chosen["size"] == "large":

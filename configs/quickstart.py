@@ -52,7 +52,7 @@ def _shrink_levilm(config: ConfigDict, regime: str) -> None:
     config.data.update(sides=(48, 48), canvases=((32, 64), (64, 64)))
     config.model.bert.hidden = 64
     config.model.swin.update(width=16, depths=(0, 1, 0, 0), head_width=16, window=4, drop_path=0.0)
-    config.model.update(width=32, levels=3, drop_block=0.0, norm_groups=4, queries_at_once=10)
+    config.model.update(width=32, levels=3, drop_block=0.0, norm_groups=4)
     config.model.update(tower_layers=1, fusion_width=32, fusion_heads=1)
     config.total_steps = 0 if regime == "zs" else 8000
     if regime != "lp":

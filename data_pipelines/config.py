@@ -14,6 +14,7 @@ def data_config() -> ConfigDict:
     # The dataset
     config.source = ""  # a folder or zip in SK-VG's layout, local or gs://
     config.generated = (0, 0, 0)  # with no source: how many train, val and test scenes to draw
+    config.generator = "simple"  # or varied, with more figures and wordings
     config.box_format = "auto"  # as the dataset declares, or centre; see records/box_formats.py
     config.skip_invalid = False
     config.keep_leaked = False  # whether to train on images that are also in val or test

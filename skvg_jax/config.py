@@ -29,7 +29,8 @@ def base_config() -> ConfigDict:
     config.seed = 0
 
     config.batch_size = 32  # in queries, rounded to whole scenes
-    config.eval_batch_size = 10  # in queries, for each device
+    config.batch_devices = 0  # the devices that a batch is laid out for; 0 is those it starts on
+    config.eval_batch_size = 0  # in queries, for each device; 0 suits the device
     config.epochs = 0.0  # with no steps either, nothing is trained
     config.total_steps = 0  # worked out from `epochs` when 0
     config.log_every = 50

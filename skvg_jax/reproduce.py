@@ -42,9 +42,7 @@ def main() -> None:
     refuse_idle(overrides, [(config, "train") for config in configs])
 
     with hosts(arguments):
-        from data_pipelines.dataset.cache import prepare
-        from skvg_jax.core.hosts import first_host_first
-        from skvg_jax.experiments.train_and_test import run_experiment
+        from skvg_jax.experiments.train_and_test import plan_experiment, run_experiment
         from skvg_jax.inference.runs import Run
         from skvg_jax.scoring.published import check_is_skvg_test
         from skvg_jax.scoring.tables import format_table
@@ -53,8 +51,9 @@ def main() -> None:
         runs = [Run(f"{arguments.workdir}/{m}-{v.replace(',', '-')}") for m, v in SETTINGS]
         for run in runs:
             run.check_is_ours()
-        with first_host_first("linked"):
-            data = prepare(configs[-1].data)  # a missing resolver should not show only after days
+        # The last row needs the most, and what it lacks should not show only after days.
+        for run, config in zip(runs[::-1], configs[::-1], strict=True):
+            _, data, _ = plan_experiment(config, run)
         if arguments.published:
             check_is_skvg_test("test", data.split("test").records)
         rows = []

@@ -41,11 +41,12 @@ class Loader:
         config: ConfigDict,
         batch_size: int,
         seed: int | None = None,
+        devices: int = 1,
     ) -> None:
         """With a seed, batches are shuffled and augmented for training."""
         if not any(scene.stories for scene in split.scenes):
             raise UserError(f"No record of the {split.name} split is valid.")
-        self.sampler = Sampler(split.scenes, encoder, config, batch_size, seed)
+        self.sampler = Sampler(split.scenes, encoder, config, batch_size, seed, devices)
         self._split, self._encoder, self._config = split, encoder, config
 
     def batch(self, step: int, share: range) -> Batch:

@@ -1,14 +1,14 @@
 """Which records form step N's batch, and its shape: a pure function of the seed and N.
 
 A row of a batch is one image with up to `stories x queries` of its queries; a scene with more
-fills several rows. Rows of one shape are batched together, and an epoch holds each query once.
+fills several rows. Rows of one shape are batched together, and every query is used equally often.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from statistics import median_high
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from ml_collections import ConfigDict
 from data_pipelines.batching.batch import Shape
 from data_pipelines.batching.directions import flip_scene, names_a_side
 from data_pipelines.batching.geometry import canvas_for
+from data_pipelines.batching.layout import Layout, choose_layout
 from data_pipelines.batching.tokenization import TextEncoder
 from data_pipelines.records.scenes import Scene, Story
 
@@ -36,69 +37,63 @@ class Sampler:
         config: ConfigDict,
         batch_size: int,
         seed: int | None,
+        devices: int = 1,
     ) -> None:
         """`batch_size` counts queries. With no seed, nothing is shuffled."""
         self._scenes, self.seed = scenes, seed
         numbers = [number for number, scene in enumerate(scenes) if scene.stories]
         scenes = [scenes[number] for number in numbers]
-        # Slots that the typical scene cannot fill would be wasted work.
-        counts = [len(story.queries) for scene in scenes for story in scene.stories]
-        self.queries = min(config.queries_per_story, median_high(counts))
-        parts = [sum(-(-len(s.queries) // self.queries) for s in scene.stories) for scene in scenes]
-        self.stories = min(config.stories_per_scene, median_high(parts))
+        counts = [[len(story.queries) for story in scene.stories] for scene in scenes]
+        self.layout = layout = choose_layout(counts, config, batch_size, devices)
 
         lengths = _bucket_lengths(_token_lengths(scenes, encoder))
         rows: dict[Shape, list[tuple[int, int]]] = {}
-        for number, scene, room, its_parts in zip(numbers, scenes, lengths, parts, strict=True):
+        for number, scene, room, its_counts in zip(numbers, scenes, lengths, counts, strict=True):
             canvas = canvas_for(scene.size, config)
-            shape = Shape(canvas, self.stories, self.queries, *room.tolist())
-            count = -(-its_parts // self.stories)
-            rows.setdefault(shape, []).extend((number, row) for row in range(count))
+            shape = Shape(canvas, layout.stories, layout.queries, *room.tolist())
+            rows.setdefault(shape, []).extend((number, n) for n in range(layout.rows(its_counts)))
         self._rows = {shape: np.array(found) for shape, found in rows.items()}
 
-        self.total_queries = sum(counts)
-        queries_a_row = self.total_queries / sum(map(len, rows.values()))
-        self.images = max(1, round(batch_size / queries_a_row))
-        self.steps_per_epoch = sum(-(-len(found) // self.images) for found in rows.values())
-        self._epoch = lru_cache(2)(self._plan_epoch)
+        self._steps_a_plan = sum(-(-len(found) // layout.images) for found in rows.values())
+        self.steps_per_epoch = -(-self._steps_a_plan // layout.epochs)
+        self.queries_per_step = layout.epochs * sum(map(sum, counts)) / self._steps_a_plan
+        self._plan = lru_cache(2)(self._make_plan)
 
     @property
     def shapes(self) -> list[Shape]:
         return list(self._rows)
 
     def batch(self, step: int) -> tuple[Shape, list[BatchRow]]:
-        """Steps count from 0. The last batch of a shape may have fewer than `images` rows."""
-        epoch, place = divmod(step, self.steps_per_epoch)
-        shape, rows = self._epoch(epoch)[place]
-        return shape, [self._row(epoch, number, row) for number, row in rows.tolist()]
+        """Steps count from 0. The last batch of a shape may have fewer rows than the others."""
+        plan, place = divmod(step, self._steps_a_plan)
+        shape, rows = self._plan(plan)[place]
+        return shape, [self._row(plan, number, row) for number, row in rows.tolist()]
 
-    def _plan_epoch(self, epoch: int) -> list[tuple[Shape, np.ndarray]]:
-        rng = self._rng(0, epoch)
+    def _make_plan(self, plan: int) -> list[tuple[Shape, np.ndarray]]:
+        rng, images = self._rng(0, plan), self.layout.images
         batches = []
         for shape, rows in self._rows.items():
             rows = rng.permutation(rows) if rng else rows
-            starts = range(0, len(rows), self.images)
-            batches += [(shape, rows[start : start + self.images]) for start in starts]
+            batches += [(shape, rows[at : at + images]) for at in range(0, len(rows), images)]
         return _shuffled(batches, rng)
 
-    def _row(self, epoch: int, number: int, row: int) -> BatchRow:
-        scene = self._scenes[number]
-        parts = story_parts(scene.stories, self.queries, self._rng(1, epoch, number))
-        return BatchRow(number, replace(scene, stories=parts[row * self.stories :][: self.stories]))
+    def _row(self, plan: int, number: int, row: int) -> BatchRow:
+        scene, stories = self._scenes[number], self.layout.stories
+        parts = _story_parts(scene.stories, self.layout, self._rng(1, plan, number))
+        return BatchRow(number, replace(scene, stories=parts[row * stories :][:stories]))
 
     def _rng(self, *purpose: int) -> np.random.Generator | None:
         return None if self.seed is None else np.random.default_rng([self.seed, *purpose])
 
 
-def story_parts(
-    stories: Iterable[Story], most_queries: int, rng: np.random.Generator | None = None
+def _story_parts(
+    stories: Iterable[Story], layout: Layout, rng: np.random.Generator | None
 ) -> tuple[Story, ...]:
     """The stories, each repeated as often as it takes to hold its queries."""
     parts = []
     for story in stories:
-        queries = tuple(_shuffled(story.queries, rng))
-        starts = range(0, len(queries), most_queries)
-        parts += [Story(story.text, queries[start : start + most_queries]) for start in starts]
+        queries = _shuffled(story.queries, rng) * layout.epochs
+        parts += [Story(story.text, part) for part in batched(queries, layout.queries)]
     return tuple(_shuffled(parts, rng))
 
 

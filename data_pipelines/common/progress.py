@@ -6,11 +6,8 @@ import math
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 30.0
 
@@ -41,7 +38,7 @@ def progress(label: str, total: int | None = None, initial: int = 0) -> Iterator
         bar.close()
 
 
-def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], label: str, total: int) -> Iterator[T]:
     with progress(label, total) as bar:
         for item in items:
             yield item

@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from etils import epath
@@ -33,7 +32,6 @@ from data_pipelines.records.source import Source, open_source
 
 FORMAT_VERSION = 4
 
-T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -46,11 +44,13 @@ def source_of(config: ConfigDict) -> Source:
         return open_source(config.source)
     if not any(config.generated):
         raise UserError("Say where the dataset is with --data, a folder or zip in SK-VG's layout.")
-    name = "-".join(map(str, (f"v{generated.VERSION}", *config.generated)))
+    name = "-".join(map(str, (f"v{generated.VERSION}", config.generator, *config.generated)))
     folder = cache_folder(config.cache) / "generated" / name
     with build_once(folder) as needed:
         if needed:
-            generated.write_dataset(folder, config.generated)
+            generated.write_dataset(
+                folder, config.generated, generated.GENERATORS[config.generator]
+            )
     return open_source(str(folder))
 
 
@@ -101,7 +101,7 @@ def _images_digest(source: Source, images: list[str], cache: epath.Path) -> byte
     return (folder / "digest").read_bytes()
 
 
-def _in_threads(function: Callable[[str], T], images: list[str], label: str) -> list[T]:
+def _in_threads[T](function: Callable[[str], T], images: list[str], label: str) -> list[T]:
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         return list(track(pool.map(function, images), f"{label} images", len(images)))
 

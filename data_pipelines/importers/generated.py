@@ -1,15 +1,15 @@
-"""Small drawn scenes with stories, in SK-VG's layout, for the quickstart and the tests.
+"""Small drawn scenes with stories, in SK-VG's layout, for the small recipes and the tests.
 
-A picture shows four people and two things of one kind, each in a colour of its own. A story
-makes two of the people leads, and gives each lead a job, a companion and one of the things.
-Both companions have the same relation to their leads, so the relation alone does not tell them
-apart. Places, sizes, colours, names and roles are all drawn independently.
+A story has a few leads, and gives each a job, a companion and a thing. Every figure has a colour
+of its own. All companions have the same relation to their leads, and all things are of one kind,
+so those words alone do not tell them apart. Places, sizes, colours, names, jobs and the order of
+the sentences are drawn independently.
 """
 
 import json
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +21,8 @@ from data_pipelines.common.progress import track
 from data_pipelines.common.storage import replace_text
 from data_pipelines.records.analysis import Span
 
-VERSION = 2
-_COLUMNS, _ROWS, _CELL = 3, 2, 160
-# Training scenes with one lead. Where every cell is taken, the picture alone says nothing of the
-# answer, and a model that starts from scratch finds no slope to follow.
-_SIMPLE_SHARE = 0.4
+VERSION = 3
+_COLUMNS, _CELL = 3, 160
 _COLOURS = {
     "red": (220, 40, 40),
     "green": (40, 170, 60),
@@ -35,11 +32,72 @@ _COLOURS = {
     "cyan": (40, 210, 220),
     "black": (25, 25, 25),
     "white": (255, 255, 255),
+    "orange": (255, 130, 0),
+    "pink": (255, 120, 200),
 }
 _NAMES = ("Anna", "Ben", "Clara", "Dev", "Emi", "Farid", "Greta", "Hugo")
 _JOBS = ("doctor", "pilot", "baker", "judge")
 _RELATIONS = ("friend", "cousin", "servant")
 _THINGS = ("ball", "box", "kite")
+# The wordings of what a story says of a lead, of a companion and of a thing.
+_SENTENCES = (
+    (
+        "{lead} the {job} wears {lead_colour}.",
+        "{lead}, in {lead_colour}, is a {job}.",
+        "The {job} in {lead_colour} is {lead}.",
+    ),
+    (
+        "{lead}'s {relation} {companion} wears {companion_colour}.",
+        "{companion}, in {companion_colour}, is {lead}'s {relation}.",
+        "{lead} has a {relation} in {companion_colour}, {companion}.",
+    ),
+    (
+        "{lead} owns the {thing_colour} {thing}.",
+        "The {thing_colour} {thing} is {lead}'s.",
+        "The {thing_colour} {thing} belongs to {lead}.",
+    ),
+)
+# Each query's level, kind, target and wordings. Its head word is in angle brackets.
+_QUERIES = (
+    ("easy", "colour", "lead", ("the <person> in {lead_colour}", "the <one> in {lead_colour}")),
+    (
+        "easy",
+        "colour",
+        "companion",
+        ("the <person> in {companion_colour}", "the <one> in {companion_colour}"),
+    ),
+    ("easy", "colour", "thing", ("the {thing_colour} <{thing}>",)),
+    ("medium", "owner", "thing", ("{lead}'s <{thing}>", "the <{thing}> of {lead}")),
+    ("medium", "name", "companion", ("the <person> {companion}", "<{companion}>")),
+    ("hard", "role", "lead", ("the <{job}>",)),
+    ("hard", "one_hop", "companion", ("{lead}'s <{relation}>", "the <{relation}> of {lead}")),
+    (
+        "hard",
+        "two_hops",
+        "companion",
+        ("the {job}'s <{relation}>", "the <{relation}> of the {job}"),
+    ),
+)
+_RELATIONAL = ("owner", "one_hop", "two_hops")
+
+_Told = tuple[dict[str, Any], dict[str, Any]]  # a record and its links
+
+
+@dataclass(frozen=True)
+class Generator:
+    leads: int
+    colours: int
+    wordings: int
+    queries: Mapping[str, int]  # for each story, by level
+    # The shares of training scenes with one lead, two, and so on. Where every cell is taken, the
+    # picture alone says nothing of the answer, and a new model finds no slope to follow.
+    curriculum: tuple[float, ...]
+
+
+GENERATORS = {
+    "simple": Generator(2, 8, 1, {"easy": 2, "medium": 1, "hard": 2}, (0.4, 0.6)),
+    "varied": Generator(3, 10, 3, {"easy": 1, "medium": 1, "hard": 3}, (0.25, 0.25, 0.5)),
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +107,7 @@ class _Figure:
     box: tuple[int, int, int, int]
 
 
-def write_dataset(folder: epath.Path, counts: Sequence[int]) -> None:
+def write_dataset(folder: epath.Path, counts: Sequence[int], generator: Generator) -> None:
     """Writes `counts` train, val and test scenes, with the true links in `links.jsonl`."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     annotations: dict[str, list[dict[str, Any]]] = {"train": [], "val": [], "test": []}
@@ -58,22 +116,30 @@ def write_dataset(folder: epath.Path, counts: Sequence[int]) -> None:
         (s, f"{s}-{i}.jpg") for s, n in zip(annotations, counts, strict=True) for i in range(n)
     ]
     for split, name in track(names, "Drawing scenes", len(names)):
-        rng = random.Random(name)
-        leads = 1 if split == "train" and rng.random() < _SIMPLE_SHARE else 2
-        figures = _place_figures(leads, rng)
         with (folder / "images" / name).open("wb") as file:
-            _draw(figures).save(file, "JPEG", quality=90)
-        for record, link in (*_tell_story(figures, rng), *_tell_story(figures, rng)):
+            image, told = _make_scene(name, split == "train", generator)
+            image.save(file, "JPEG", quality=90)
+        for record, link in told:
             links.append({"split": split, "index": len(annotations[split]), **link})
             annotations[split].append({"image_name": name, **record})
     replace_text(folder / "annotations.json", [json.dumps({"box_format": "centre", **annotations})])
     replace_text(folder / "links.jsonl", json_lines(links))
 
 
-def _place_figures(leads: int, rng: random.Random) -> list[_Figure]:
+def _make_scene(name: str, training: bool, generator: Generator) -> tuple[Image.Image, list[_Told]]:
+    rng, wording = random.Random(name), random.Random(f"words of {name}")
+    leads = generator.leads
+    if training:
+        [leads] = rng.choices(range(1, leads + 1), generator.curriculum)
+    figures = _place_figures(leads, generator, rng)
+    told = [query for _ in range(2) for query in _tell_story(figures, generator, rng, wording)]
+    return _draw(figures, generator.leads), told
+
+
+def _place_figures(leads: int, generator: Generator, rng: random.Random) -> list[_Figure]:
     kinds = ["person"] * 2 * leads + [rng.choice(_THINGS)] * leads
-    colours = rng.sample(list(_COLOURS), len(kinds))
-    cells = rng.sample(range(_COLUMNS * _ROWS), len(kinds))
+    colours = rng.sample(list(_COLOURS)[: generator.colours], len(kinds))
+    cells = rng.sample(range(_COLUMNS * generator.leads), len(kinds))
     figures = []
     for kind, colour, cell in zip(kinds, colours, cells, strict=True):
         if kind == "person":
@@ -86,8 +152,8 @@ def _place_figures(leads: int, rng: random.Random) -> list[_Figure]:
     return figures
 
 
-def _draw(figures: Sequence[_Figure]) -> Image.Image:
-    image = Image.new("RGB", (_COLUMNS * _CELL, _ROWS * _CELL), (150, 150, 150))
+def _draw(figures: Sequence[_Figure], rows: int) -> Image.Image:
+    image = Image.new("RGB", (_COLUMNS * _CELL, rows * _CELL), (150, 150, 150))
     pen = ImageDraw.Draw(image)
     for figure in figures:
         x1, y1, x2, y2 = figure.box
@@ -106,40 +172,39 @@ def _draw(figures: Sequence[_Figure]) -> Image.Image:
 
 
 def _tell_story(
-    figures: Sequence[_Figure], rng: random.Random
-) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Five records with their links. `<n:word>` marks a word that refers to figure n."""
+    figures: Sequence[_Figure], generator: Generator, rng: random.Random, wording: random.Random
+) -> Iterator[_Told]:
+    """`<n:word>` marks a word that refers to figure n."""
     leads = len(figures) // 3
     people = rng.sample(range(2 * leads), 2 * leads)
     things = rng.sample(range(2 * leads, 3 * leads), leads)
-    names, jobs, relation = rng.sample(_NAMES, 4), rng.sample(_JOBS, leads), rng.choice(_RELATIONS)
-    sentences = []
-    easy, medium, hard = [], [], []
+    names, jobs = rng.sample(_NAMES, 2 * generator.leads), rng.sample(_JOBS, leads)
+    relation = rng.choice(_RELATIONS)
+    sentences, queries = [], []
     for lead, companion, thing, job in zip(people[::2], people[1::2], things, jobs, strict=True):
-        name, kind = names[lead], figures[thing].kind
-        sentences += [
-            f"<{lead}:{name}> the <{lead}:{job}> wears {figures[lead].colour}.",
-            f"<{lead}:{name}>'s <{companion}:{relation}> <{companion}:{names[companion]}> "
-            f"wears {figures[companion].colour}.",
-            f"<{lead}:{name}> owns the {figures[thing].colour} <{thing}:{kind}>.",
-        ]
-        easy += [f"the <{who}:person> in {figures[who].colour}" for who in (lead, companion)]
-        easy += [f"the {figures[thing].colour} <{thing}:{kind}>"]
-        medium += [f"{name}'s <{thing}:{kind}>", f"the <{companion}:person> {names[companion]}"]
-        hard += [
-            f"the <{lead}:{job}>",
-            f"{name}'s <{companion}:{relation}>",
-            f"the {job}'s <{companion}:{relation}>",
-        ]
-    story, mentions = _unmark(" ".join(rng.sample(sentences, len(sentences))))
-    for level, choices, count in (("easy", easy, 2), ("medium", medium, 1), ("hard", hard, 2)):
-        for marked in rng.sample(choices, count):
+        cast = {"lead": lead, "companion": companion, "thing": thing}
+        colours = {f"{part}_colour": figures[who].colour for part, who in cast.items()}
+        words = {"lead": names[lead], "job": job, "thing": figures[thing].kind}
+        words |= {"companion": names[companion], "relation": relation}
+        referents = cast | {"job": lead, "relation": companion}
+        mentions = {slot: f"<{referents[slot]}:{word}>" for slot, word in words.items()}
+        for wordings in _SENTENCES:
+            template = wording.choice(wordings[: generator.wordings])
+            sentences.append(template.format(**mentions, **colours))
+        for level, kind, part, phrases in _QUERIES:
+            template = wording.choice(phrases[: generator.wordings]).replace("<", f"<{cast[part]}:")
+            queries.append((level, kind, template.format(**words, **colours)))
+
+    story, spans = _unmark(" ".join(rng.sample(sentences, len(sentences))))
+    for level, count in generator.queries.items():
+        for _, kind, marked in rng.sample([q for q in queries if q[0] == level], count):
             query, [(target, head)] = _unmark(marked)
             x1, y1, x2, y2 = figures[target].box
             bbox = {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1}
+            record = {"knowledge": story, "ref_exp": query, "bbox": bbox, "level": level}
             yield (
-                {"knowledge": story, "ref_exp": query, "bbox": bbox, "level": level},
-                {"head": head, "mentions": [span for who, span in mentions if who == target]},
+                record | {"kind": kind, "guess": 1 / leads if kind in _RELATIONAL else 1},
+                {"head": head, "mentions": [span for who, span in spans if who == target]},
             )
 
 

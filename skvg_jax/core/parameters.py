@@ -5,13 +5,12 @@ Optimizer patterns, checkpoints and converted weights all use these names.
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from flax import nnx
 
 Parameters = dict[str, Any]
-M = TypeVar("M", bound=nnx.Module)
 
 
 class InitRngs(nnx.Rngs):
@@ -33,12 +32,15 @@ def parameters_of(model: nnx.Module) -> Parameters:
     return {_name(path): variable.get_value() for path, variable in flat}
 
 
-def with_parameters(model: M, parameters: Mapping[str, Any]) -> M:
-    """A copy of the model that holds these values."""
+def with_parameters[M: nnx.Module](model: M, parameters: Mapping[str, Any]) -> M:
+    """A copy of the model that holds these values, or these variables in place of its own."""
+
+    def holding(path: tuple[Any, ...], old: nnx.Variable) -> nnx.Variable:
+        new = parameters[_name(path)]
+        return new if isinstance(new, nnx.Variable) else old.replace(new)
+
     graph, state = nnx.split(model)
-    return nnx.merge(
-        graph, nnx.map_state(lambda path, old: old.replace(parameters[_name(path)]), state)
-    )
+    return nnx.merge(graph, nnx.map_state(holding, state))
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -1,5 +1,7 @@
 """The platform being compiled for, its precision, and JAX's compilation cache."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -9,8 +11,29 @@ from data_pipelines.common.storage import cache_errors_explained, cache_folder
 target_platform = jax.make_user_context(None)
 
 
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # The default order starts every recomputation early, which undoes much of `remat`.
+    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+    # Trying Triton's matrix products against cuBLAS's is most of the compilation, for no gain.
+    "gpu": {"xla_gpu_enable_triton_gemm": False},
+}
+
+
+def platform() -> str:
+    return target_platform.value or jax.default_backend()
+
+
 def on_cpu() -> bool:
-    return (target_platform.value or jax.default_backend()) == "cpu"
+    return platform() == "cpu"
+
+
+def compiler_options() -> dict[str, Any] | None:
+    return _COMPILER_OPTIONS.get(platform())
+
+
+def device_bytes() -> int:
+    """An accelerator's memory, or that of a small one if the target is not attached."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 16 * 2**30)
 
 
 def compute_dtype(precision: str) -> jnp.dtype:

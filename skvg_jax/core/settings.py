@@ -17,12 +17,13 @@ _CHOICES = {
     "precision": ("auto", "float32", "bfloat16"),
     "data.text": ("q", "qk", "qks"),
     "data.coref": ("fastcoref", "rules", "given"),
+    "data.generator": ("simple", "varied"),
     "optimizer.decay": ("steps", "cosine"),
     "model.alignment_loss": ("focal", "cross_entropy"),
 }
 _LENGTHS = {"data.sides": 2, "data.generated": 3}
 _AT_LEAST_ONE = (
-    *("batch_size", "eval_batch_size", "log_every", "checkpoint_every", "fsdp"),
+    *("batch_size", "log_every", "checkpoint_every", "fsdp"),
     *("data.stories_per_scene", "data.queries_per_story", "data.stored_side"),
 )
 
@@ -62,8 +63,10 @@ def refuse_idle(overrides: Sequence[str], uses: Sequence[tuple[ConfigDict, Use]]
 def _why_idle(override: str, names: Sequence[str], config: ConfigDict, use: Use) -> str | None:
     name, replaced = _name(override), override.partition("=")[2] not in config.data.values()
     start, length = r"pretrained\..*|init_from|seed|data\.tokenizer", "epochs|total_steps"
-    training = r"optimizer\..*|batch_size|\w+_every|fsdp|microbatches|remat|data\.augment\..*"
-    dataset = r"data\.(source|generated|box_format|skip_invalid|cache)"
+    training = (
+        r"optimizer\..*|batch_(size|devices)|\w+_every|fsdp|microbatches|remat|data\.augment\..*"
+    )
+    dataset = r"data\.(source|generated|generator|box_format|skip_invalid|cache)"
     trained, optimizer = use in ("evaluate", "predict") and trains(config), config.optimizer
     reasons = (
         (use == "file", rf"(?!label\.|{dataset}).*", "a predictions file runs no model"),
@@ -74,7 +77,7 @@ def _why_idle(override: str, names: Sequence[str], config: ConfigDict, use: Use)
         (use == "predict", rf"{dataset}|label\..*|eval_batch_size", "no dataset is scored"),
         ("total_steps" in names and config.total_steps, "epochs", "total_steps is given too"),
         (replaced, r"data\.(source|box_format)", "--data or --box_format replaces it"),
-        (config.data.source, r"data\.generated", "the data comes from --data"),
+        (config.data.source, r"data\.(generated|generator)", "the data comes from --data"),
         (config.init_from, r"pretrained\..*", "the weights come from init_from"),
         (optimizer.decay == "cosine", r"optimizer\.drops", "the decay is a cosine"),
         (optimizer.factory, r"optimizer\.(weight_decay|decay_biases|beta2)", "it is AdamW's"),

@@ -1,15 +1,19 @@
 """The device mesh, and how state and batches lie on it."""
 
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from data_pipelines.errors import UserError
+from skvg_jax.core.parameters import Parameters
 
 AXES = ("data", "fsdp")
+BY_IMAGE = PartitionSpec(AXES)
 _SMALLEST_SHARDED = 4096  # values; gathering less costs more than it saves
 
 AnyMesh = Mesh | AbstractMesh
@@ -36,7 +40,7 @@ def replicated(mesh: AnyMesh) -> NamedSharding:
 
 
 def by_image(mesh: AnyMesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec(AXES))
+    return NamedSharding(mesh, BY_IMAGE)
 
 
 def sharded_shapes(tree: Any, mesh: AnyMesh) -> Any:
@@ -45,7 +49,7 @@ def sharded_shapes(tree: Any, mesh: AnyMesh) -> Any:
     def shard(array: Any) -> jax.ShapeDtypeStruct:
         lengths = [length if length % mesh.shape["fsdp"] == 0 else 0 for length in array.shape]
         spec = PartitionSpec()
-        if math.prod(array.shape) >= _SMALLEST_SHARDED and max(lengths):
+        if mesh.shape["fsdp"] > 1 and math.prod(array.shape) >= _SMALLEST_SHARDED and max(lengths):
             spec = PartitionSpec(*[None] * int(np.argmax(lengths)), "fsdp")
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=NamedSharding(mesh, spec))
 
@@ -54,6 +58,31 @@ def sharded_shapes(tree: Any, mesh: AnyMesh) -> Any:
 
 def shardings_of(tree: Any) -> Any:
     return jax.tree.map(lambda array: array.sharding, tree)
+
+
+def specs_of(tree: Any) -> Any:
+    return jax.tree.map(lambda array: array.sharding.spec, tree)
+
+
+def on_each_device(function: Callable[..., Any], mesh: AnyMesh, inputs: Any, outputs: Any) -> Any:
+    """Each device runs the one-device program on its own images, whatever operations it has."""
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+
+
+class _Shard(nnx.Param):
+    """A device's part of a parameter. A layer that reads it gathers the whole, just then."""
+
+    def get_value(self, *, index: Any = ...) -> Any:
+        whole = jax.lax.all_gather(super().get_value(), "fsdp", axis=self.axis, tiled=True)
+        return whole[index]
+
+
+def gathered_on_use(shards: Parameters, specs: Mapping[str, PartitionSpec]) -> Parameters:
+    """For `with_parameters`, inside `on_each_device`."""
+    return {  # axes count from the end, so that layers may be stacked
+        name: _Shard(x, axis=len(specs[name]) - 1 - x.ndim) if len(specs[name]) else x
+        for name, x in shards.items()
+    }
 
 
 def place(array: np.ndarray, sharding: NamedSharding) -> jax.Array:

@@ -138,7 +138,9 @@ def _shared_data(
     for section in sections:
         section.update(box_format=formats[0] if formats else "auto", skip_invalid=skips)
         if not (section.source or any(section.generated)):
-            section.update(source=first.source, generated=first.generated)
+            section.update(
+                source=first.source, generated=first.generated, generator=first.generator
+            )
     return sections[0]
 
 

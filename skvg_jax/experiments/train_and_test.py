@@ -4,6 +4,7 @@ import contextlib
 import copy
 import logging
 
+import jax
 from ml_collections import ConfigDict
 
 from data_pipelines.common.progress import progress
@@ -31,41 +32,51 @@ def run_experiment(config: ConfigDict, run: Run) -> list[Row]:
         raise UserError("This config is zero-shot, so it takes no epochs or total_steps.")
     run.check_is_ours()
     cache_compilations()
-    config = copy.deepcopy(config)
     with progress(str(run.folder)), run.lock() if is_first_host() else contextlib.nullcontext():
-        steps_done = read_progress(run).step
-        # A folder with nothing to lose may be reused, say after a mistyped setting.
-        resumes = steps_done or run.predictions_file.exists()
-        if resumes:
-            run.keep_behaviour(config)
-            run.check_continues(config)
-            config.data.source = config.data.source or run.config().data.source
-        with first_host_first("prepared"):
-            data = prepare(config.data)
-        if resumes:
-            run.check_continues(config, data.digest)
-        _check_has_stories(config, data)
-
-        trainer = None
-        if trains(config):
-            [train] = data.for_fitting(["train"], config.data.keep_leaked)
-            encoder = text_encoder(config, run if resumes else None, train.scenes)
-            held_out = [split for name, split in data.splits.items() if name != "train"]
-            trainer = Trainer(config, train, held_out, encoder)
-            config.total_steps = trainer.total_steps
-            if steps_done > config.total_steps:
-                raise UserError(
-                    f"{run.folder} is at step {steps_done}, past total_steps={config.total_steps}."
-                )
+        config, data, trainer = plan_experiment(config, run)
+        unfinished = read_progress(run).step < config.total_steps
         wait_for_hosts("checked")
         if is_first_host():
             run.save_config(config, data.digest)
-            if trainer and steps_done < config.total_steps:
+            if trainer and unfinished:
                 run.predictions_file.unlink(missing_ok=True)
-                replace_text(run.tokenizer_file, [encoder.tokenizer.to_str()])
+                replace_text(run.tokenizer_file, [trainer.encoder.tokenizer.to_str()])
         if trainer:
             trainer.train(run)
         return _test(config, run, data, trainer)
+
+
+def plan_experiment(
+    config: ConfigDict, run: Run
+) -> tuple[ConfigDict, PreparedDataset, Trainer | None]:
+    """Refuses all that can be before a step is taken. The config it returns has no open value."""
+    config, steps_done = copy.deepcopy(config), read_progress(run).step
+    # A folder with nothing to lose may be reused, say after a mistyped setting.
+    resumes = steps_done or run.predictions_file.exists()
+    devices = run.config().batch_devices if resumes else jax.device_count()
+    config.batch_devices = config.batch_devices or devices
+    if resumes:
+        run.keep_behaviour(config)
+        run.check_continues(config)
+        config.data.source = config.data.source or run.config().data.source
+    with first_host_first("prepared"):
+        data = prepare(config.data)
+    if resumes:
+        run.check_continues(config, data.digest)
+    _check_has_stories(config, data)
+    if not trains(config):
+        return config, data, None
+
+    [train] = data.for_fitting(["train"], config.data.keep_leaked)
+    encoder = text_encoder(config, run if resumes else None, train.scenes)
+    held_out = [split for name, split in data.splits.items() if name != "train"]
+    trainer = Trainer(config, train, held_out, encoder)
+    config.total_steps = trainer.total_steps
+    if steps_done > config.total_steps:
+        raise UserError(
+            f"{run.folder} is at step {steps_done}, past total_steps={config.total_steps}."
+        )
+    return config, data, trainer
 
 
 def _test(

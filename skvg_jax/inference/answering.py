@@ -1,10 +1,11 @@
 """A network as a `Method`: batches in, answers in the original's pixels out."""
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
@@ -21,10 +22,12 @@ from data_pipelines.common.progress import track
 from data_pipelines.dataset.splits import PreparedSplit
 from data_pipelines.records.scenes import Query, Scene, Story
 from skvg_jax.core import sharding
-from skvg_jax.core.parameters import Parameters, with_parameters
-from skvg_jax.core.platform import compute_dtype
+from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
+from skvg_jax.core.platform import compiler_options, compute_dtype, on_cpu
 from skvg_jax.method import Answer, Clue, Method
 from skvg_jax.models.network import Candidates, Network
+
+_QUERIES_ON_A_CPU, _PIXELS_AT_ONCE = 10, 2**23
 
 
 class _EncodedImage(NamedTuple):
@@ -43,21 +46,31 @@ def for_inference(parameters: Parameters, dtype: np.dtype) -> Parameters:
 
 def compile_stages(network: Network, mesh: Mesh) -> tuple[Any, Any]:
     """The work done once an image, and the work done on its texts."""
-    everywhere = sharding.replicated(mesh)
+    specs = sharding.specs_of(sharding.sharded_shapes(parameters_of(network), mesh))
 
     def model(parameters: Parameters) -> Network:
-        return with_parameters(network, jax.lax.with_sharding_constraint(parameters, everywhere))
+        return with_parameters(network, sharding.gathered_on_use(parameters, specs))
 
-    @jax.jit
+    # Features get an axis for the devices, as they need not have one for the images.
     def encode_image(parameters: Parameters, images: jax.Array, frames: jax.Array) -> Any:
-        return model(parameters).see(images, frames)
+        return jax.tree.map(lambda x: jnp.expand_dims(x, 0), model(parameters).see(images, frames))
 
-    # Every host gets every result, so all of them reach the same table and best checkpoint.
-    @partial(jax.jit, out_shardings=everywhere)
     def propose(parameters: Parameters, features: Any, batch: Batch) -> tuple[Candidates, Any]:
+        features = jax.tree.map(lambda x: x[0], features)
         return model(parameters).candidates(features, batch), batch.entities
 
-    return encode_image, propose
+    def compiled(stage: Any, **options: Any) -> Any:
+        inputs = specs, sharding.BY_IMAGE, sharding.BY_IMAGE
+        stage = sharding.on_each_device(stage, mesh, inputs, sharding.BY_IMAGE)
+        return jax.jit(stage, compiler_options=compiler_options(), **options)
+
+    # Every host gets every result, so all of them reach the same table and best checkpoint.
+    return compiled(encode_image), compiled(propose, out_shardings=sharding.replicated(mesh))
+
+
+def images_at_once(config: ConfigDict) -> int:
+    """Enough to keep an accelerator busy. `config` is an experiment's `data` section."""
+    return min(max(1, _PIXELS_AT_ONCE // max(map(math.prod, config.canvases))), 32)
 
 
 class NetworkMethod(Method):
@@ -102,7 +115,7 @@ class NetworkMethod(Method):
         if not loader:
             return
         steps = range(loader.sampler.steps_per_epoch)
-        images = -(-loader.sampler.images // self._mesh.size) * self._mesh.size
+        images = -(-loader.sampler.layout.images // self._mesh.size) * self._mesh.size
         running: list[tuple[Any, list[Scene]]] = []
         with loader.batches(steps, sharding.host_share(images)) as batches:
             for step, share in enumerate(track(batches, f"Answering {split.name}", len(steps))):
@@ -117,11 +130,20 @@ class NetworkMethod(Method):
     def _loader(self, split: PreparedSplit) -> Loader | None:
         """None if every record is skipped."""
         if id(split) not in self._loaders:
-            data, batch_size = self._data, self._batch_size * self._mesh.size
-            [valid] = within_limits([split], self._encoder, data.skip_invalid)
-            loader = Loader(valid, self._encoder, data, batch_size) if valid.asked else None
+            [valid] = within_limits([split], self._encoder, self._data.skip_invalid)
+            loader = None
+            if valid.asked:
+                batch_size = self._queries_a_device(valid) * self._mesh.size
+                loader = Loader(valid, self._encoder, self._data, batch_size)
             self._loaders[id(split)] = split, loader  # holding the split keeps its id its own
         return self._loaders[id(split)][1]
+
+    def _queries_a_device(self, split: PreparedSplit) -> int:
+        if self._batch_size or on_cpu():
+            return self._batch_size or _QUERIES_ON_A_CPU
+        a_scene = sum(1 for scene in split.scenes for _ in scene.queries()) / split.asked
+        slots = self._data.stories_per_scene * self._data.queries_per_story
+        return round(images_at_once(self._data) * min(a_scene, slots))
 
     def _answers(self, results: Any, scenes: Sequence[Scene]) -> Iterator[tuple[int, Answer]]:
         (boxes, scores, token_scores), entities = jax.device_get(results)

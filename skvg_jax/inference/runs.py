@@ -20,7 +20,12 @@ from skvg_jax.core.settings import settings_of, tuples
 FORMAT_VERSION = 2
 
 # Settings that older runs lack, each with the value that keeps such a run's behaviour.
-_ADDED_SETTINGS = {"optimizer.factory": "", "data.keep_leaked": True}
+_ADDED_SETTINGS = {
+    "optimizer.factory": "",
+    "data.keep_leaked": True,
+    "data.generator": "simple",
+    "batch_devices": 1,
+}
 
 _LEFT_BY_A_KILL = re.compile(r"\.lock|\.\d+-config\.json\.partial")
 

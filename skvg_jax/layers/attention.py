@@ -1,10 +1,15 @@
 """Multi-head attention: equation 1 of the paper."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from skvg_jax.core.platform import platform
+from skvg_jax.layers import gpu
 from skvg_jax.layers.dropout import Rngs, dropout
 from skvg_jax.layers.linear import Linear, einsum
 
@@ -12,10 +17,17 @@ from skvg_jax.layers.linear import Linear, einsum
 MASKED = -1e9
 
 
-def undivided_softmax(scores: Float[Array, "..."], axis: int) -> tuple[Array, Array]:
-    """Its numerators and denominators. Once values are mixed, there is far less to divide."""
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis, keepdims=True)))
-    return weights, weights.sum(axis)
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _softmax(scores: Float[Array, "... sources"], dtype: DTypeLike) -> Float[Array, "... sources"]:
+    """In float32, but the backward pass keeps only the rounded result."""
+    return jax.nn.softmax(scores).astype(dtype)
+
+
+@_softmax.defjvp
+def _softmax_jvp(dtype: DTypeLike, scores: tuple[Array], change: tuple[Array]) -> tuple:
+    weights = _softmax(*scores, dtype)
+    weighted = weights * change[0]
+    return weights, (weighted - weights * weighted.sum(-1, keepdims=True)).astype(dtype)
 
 
 class Attention(nnx.Module):
@@ -40,15 +52,20 @@ class Attention(nnx.Module):
         q = self._split(self.query(queries))
         k = self._split(self.key(keys))
         v = self._split(self.value(values))
-        scores = einsum("...td,...sd->...ts", q * q.shape[-1] ** -0.5, k).astype(jnp.float32)
-        if bias is not None:
-            scores += bias
+        shared = bias is None or bias.ndim == 2  # by all heads
         if mask is not None:
-            scores += jnp.where(mask, 0, MASKED)[..., None, None, :]
-        weights, totals = undivided_softmax(scores, -1)
-        kept = dropout(weights, self.dropout, rngs).astype(v.dtype)
-        mixed = (einsum("...ts,...sd->...td", kept, v) / totals[..., None]).astype(v.dtype)
-        return self.output(mixed.swapaxes(-2, -3).reshape(queries.shape))
+            padding = jnp.where(mask, 0, MASKED)[..., None, None, :]
+            bias = padding if bias is None else bias + padding
+        drops = rngs is not None and self.dropout > 0
+        if platform() == "gpu" and shared and not drops and gpu.can_fuse_attention(q, k):
+            mixed = gpu.fused_attention(q, k, v, bias)
+        else:
+            q, k, v = (x.swapaxes(-2, -3) for x in (q * q.shape[-1] ** -0.5, k, v))
+            scores = einsum("...td,...sd->...ts", q, k).astype(jnp.float32)
+            weights = _softmax(scores if bias is None else scores + bias, v.dtype)
+            kept = dropout(weights, self.dropout, rngs)
+            mixed = einsum("...ts,...sd->...td", kept, v).swapaxes(-2, -3)
+        return self.output(mixed.reshape(queries.shape))
 
-    def _split(self, x: Float[Array, "*batch n width"]) -> Float[Array, "*batch heads n depth"]:
-        return x.reshape(*x.shape[:-1], self.heads, -1).swapaxes(-2, -3)
+    def _split(self, x: Float[Array, "*batch n width"]) -> Float[Array, "*batch n heads depth"]:
+        return x.reshape(*x.shape[:-1], self.heads, -1)

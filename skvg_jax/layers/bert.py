@@ -1,15 +1,17 @@
 """BERT, without its pooler."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
+from skvg_jax.layers.attention import MASKED
 from skvg_jax.layers.dropout import Rngs, dropout
 from skvg_jax.layers.linear import LayerNorm
 from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
@@ -70,6 +72,23 @@ class Bert(nnx.Module):
         x = self.embed(ids, jnp.arange(ids.shape[-1]), rngs).astype(dtype)
         for layer in self.layers:
             x = layer(x, mask, rngs=rngs)
+        return x
+
+    def packed(
+        self,
+        ids: Int[Array, "*batch tokens"],
+        mask: Bool[Array, "*batch tokens"],
+        lengths: Sequence[int],
+        *,
+        dtype: DTypeLike = jnp.float32,
+        rngs: Rngs = None,
+    ) -> Float[Array, "*batch tokens width"]:
+        """Texts of these lengths, end to end in one pass, each read as if it were alone."""
+        text = np.repeat(np.arange(len(lengths)), lengths)
+        apart = jnp.where(text[:, None] == text, 0, MASKED)
+        x = self.embed(ids, jnp.asarray(np.concat([*map(np.arange, lengths)])), rngs).astype(dtype)
+        for layer in self.layers:
+            x = layer(x, mask, bias=apart, rngs=rngs)
         return x
 
     def embed(

@@ -22,10 +22,13 @@ class DropoutRngs:
         """An independent stream for one iteration of a scan."""
         return DropoutRngs(_mix(self._next_seeds() + jnp.uint32(index)))
 
+    def split(self, count: int) -> UInt32[Array, "images count"]:
+        """Seeds for that many independent streams of each image."""
+        return _mix(self._next_seeds()[:, None] + jnp.arange(count, dtype=jnp.uint32))
+
     def bernoulli(self, probability: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
         """`shape[0]` is the number of images, or a multiple of it with images outermost."""
-        seeds = self._next_seeds()
-        rows = _mix(seeds[:, None] + jnp.arange(shape[0] // len(seeds), dtype=jnp.uint32))
+        rows = self.split(shape[0] // len(self._seeds))
         places = jnp.arange(math.prod(shape[1:]), dtype=jnp.uint32).reshape(shape[1:])
         bits = _mix(rows.reshape(-1, *[1] * places.ndim) + places * jnp.uint32(_GOLDEN_RATIO))
         return bits < jnp.uint32(probability * (2**32 - 1))

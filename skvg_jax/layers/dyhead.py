@@ -14,15 +14,20 @@ from skvg_jax.layers.deformable import deformable_convolution
 from skvg_jax.layers.linear import Conv3x3, FeatureMap, GroupNorm, Linear, einsum
 from skvg_jax.layers.remat import saved
 
+Levels = Sequence[FeatureMap]
+
 
 class Branch(nnx.Module):
     def __init__(self, width: int, groups: int, stride: int, *, rngs: nnx.Rngs) -> None:
         self.conv = Conv3x3(width, width, strides=stride, rngs=rngs)
         self.norm = GroupNorm(width, groups, rngs=rngs)
 
-    def __call__(self, x: FeatureMap, offsets: FeatureMap, modulation: FeatureMap) -> FeatureMap:
+    def __call__(self, maps: Levels, offsets: Levels, modulations: Levels) -> list[FeatureMap]:
+        if not maps:
+            return []
         kernel, bias, stride = self.conv.kernel[...], self.conv.bias[...], self.conv.strides
-        return self.norm(deformable_convolution(x, offsets, modulation, kernel, bias, stride))
+        convolved = deformable_convolution(maps, offsets, modulations, kernel, bias, stride)
+        return list(map(self.norm, convolved))
 
 
 class DyConv(nnx.Module):
@@ -36,10 +41,10 @@ class DyConv(nnx.Module):
         self.squeeze = Linear(width, width // 4, rngs=rngs)
         self.excite = Linear(width // 4, 4 * width, rngs=rngs, kernel_init=small)
 
-    def __call__(self, levels: Sequence[FeatureMap]) -> list[FeatureMap]:
+    def __call__(self, levels: Levels) -> list[FeatureMap]:
         outputs = []
-        for level, x in enumerate(levels):
-            branches = [_upsample(b, x.shape[1:3]) for b in self.branches(levels, level)]
+        for x, branches in zip(levels, self.branches(levels), strict=True):
+            branches = [_upsample(branch, x.shape[1:3]) for branch in branches]
             means = [branch.mean((1, 2), jnp.float32, keepdims=True) for branch in branches]
             gains = [jax.nn.hard_sigmoid(jax.nn.relu(self.scale_attention(m))) for m in means]
             # The mean is linear, so the mixture's needs no further pass over the map.
@@ -50,18 +55,19 @@ class DyConv(nnx.Module):
             outputs.append(self._dynamic_relu(mixed, mean).astype(x.dtype))
         return outputs
 
-    def branches(self, levels: Sequence[FeatureMap], level: int) -> list[FeatureMap]:
-        """What this level, the finer one and the coarser one contribute, under one offset map."""
-        predicted = saved(self.offset(levels[level])).astype(jnp.float32)
-        offsets, modulation = predicted[..., :18], jax.nn.sigmoid(predicted[..., 18:])
-        branches = [self.same(levels[level], offsets, modulation)]
-        if level > 0:
-            branches.append(self.finer(levels[level - 1], offsets, modulation))
-        if level + 1 < len(levels):
-            x = levels[level + 1]
-            size = x.shape[1:3]
-            branches.append(self.coarser(x, _misread(offsets, size), _misread(modulation, size)))
-        return branches
+    def branches(self, levels: Levels) -> list[list[FeatureMap]]:
+        """What each level gets from itself, the finer one and the coarser, under one offset map."""
+        predicted = [saved(self.offset(x)).astype(jnp.float32) for x in levels]
+        offsets = [x[..., :18] for x in predicted]
+        modulations = [jax.nn.sigmoid(x[..., 18:]) for x in predicted]
+        sizes = [x.shape[1:3] for x in levels[1:]]
+        misread = (list(map(_misread, maps, sizes)) for maps in (offsets, modulations))
+        same = self.same(levels, offsets, modulations)
+        finer = [None, *self.finer(levels[:-1], offsets[1:], modulations[1:])]
+        coarser = [*self.coarser(levels[1:], *misread), None]
+        return [
+            [x for x in three if x is not None] for three in zip(same, finer, coarser, strict=True)
+        ]
 
     def _dynamic_relu(self, x: FeatureMap, mean: Float[Array, "batch 1 1 channels"]) -> FeatureMap:
         gates = jax.nn.hard_sigmoid(self.excite(jax.nn.relu(self.squeeze(mean))))

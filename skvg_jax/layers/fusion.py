@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from skvg_jax.layers.attention import MASKED, undivided_softmax
+from skvg_jax.layers.attention import MASKED
 from skvg_jax.layers.dropout import Rngs, dropout
 from skvg_jax.layers.linear import LayerNorm, Linear, einsum
 from skvg_jax.layers.remat import saved
@@ -83,10 +83,11 @@ class Fusion(nnx.Module):
         return read + gate * _bias(self.image_output)
 
     def _read_image(self, scores: Scores, image: ImageFeatures, rngs: Rngs) -> TextFeatures:
-        weights, totals = undivided_softmax(scores, -1)
+        """The softmax is divided once the values are mixed, when there is far less to divide."""
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         kept = dropout(weights, self.dropout, rngs)
         sums = einsum("bmn,bnc->bmc", _stack_heads(kept.astype(image.dtype)), image)
-        sums, kept_totals, totals = map(saved, (sums, kept.sum(-1), totals))
+        sums, kept_totals, totals = map(saved, (sums, kept.sum(-1), weights.sum(-1)))
         pooled = (sums.reshape(*totals.shape, -1) / totals[..., None]).astype(image.dtype)
         shares = (kept_totals / totals).mT  # not one, under dropout
         kernel, bias = self._split_weights(self.image_value)

@@ -1,7 +1,8 @@
 """Flax's layers with PyTorch's defaults. Weights are float32; the input sets the precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import jax
@@ -26,6 +27,17 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
 
 def unit(x: Float[Array, "... width"]) -> Float[Array, "... width"]:
     return x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-6)
+
+
+def flatten_levels(levels: Sequence[FeatureMap]) -> Float[Array, "batch positions channels"]:
+    return jnp.concatenate([x.reshape(len(x), -1, x.shape[-1]) for x in levels], 1)
+
+
+def split_levels(
+    flat: Float[Array, "batch positions channels"], shapes: Sequence[Sequence[int]]
+) -> list[FeatureMap]:
+    parts = jnp.split(flat, list(accumulate(h * w for h, w in shapes[:-1])), 1)
+    return [x.reshape(len(x), *shape, -1) for x, shape in zip(parts, shapes, strict=True)]
 
 
 def _by_platform(plain: Callable[..., Any], faster_on_cpu: Callable[..., Any]) -> Any:

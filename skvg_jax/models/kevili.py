@@ -33,12 +33,12 @@ class Patches(NamedTuple):
 class KeViLI(Network):
     def __init__(self, config: ConfigDict, rngs: nnx.Rngs) -> None:
         model, width = config.model, config.model.width
-        self.dtype, self.reads_story = compute_dtype(config.precision), config.data.text != "q"
+        self.dtype, reads_story = compute_dtype(config.precision), config.data.text != "q"
         layer = LayerSpec(
             width, model.heads, model.hidden, dropout=model.dropout, hidden_dropout=model.dropout
         )
         self.smooth_l1_beta, self.giou_weight = model.smooth_l1_beta, model.giou_weight
-        if self.reads_story and model.knowledge_layers < 1:
+        if reads_story and model.knowledge_layers < 1:
             raise UserError("With no knowledge layer the story is never read. Use the variant q.")
 
         self.detr = DetrEncoder(
@@ -50,7 +50,7 @@ class KeViLI(Network):
         self.text_projection = Linear(model.bert.width, width, rngs=rngs)
         self.knowledge = nnx.List(
             TransformerLayer(layer, cross=True, rngs=rngs)
-            for _ in range(model.knowledge_layers if self.reads_story else 0)
+            for _ in range(model.knowledge_layers if reads_story else 0)
         )
         self.reg_token = nnx.Param(nnx.initializers.normal(0.02)(rngs.params(), (1, width)))
         self.interaction = nnx.List(
@@ -77,26 +77,48 @@ class KeViLI(Network):
     ) -> Float[Array, "images patches width"]:
         return self.image_projection(self.detr(pixels.astype(self.dtype), mask, rngs))
 
+    def encode_texts(
+        self, batch: Batch, rngs: Rngs
+    ) -> tuple[
+        Float[Array, "images stories story_tokens width"],
+        Float[Array, "images stories queries query_tokens width"],
+    ]:
+        *rows, queries, query_tokens = batch.query_ids.shape
+        lengths = [batch.story_ids.shape[-1], *[query_tokens] * queries]
+        ids = jnp.concatenate([batch.story_ids, batch.query_ids.reshape(*rows, -1)], -1)
+        mask = jnp.concatenate([batch.story_mask, batch.query_mask.reshape(*rows, -1)], -1)
+        x = self.text_projection(self.bert.packed(ids, mask, lengths, dtype=self.dtype, rngs=rngs))
+        story, query = jnp.split(x, lengths[:1], -2)
+        return story, query.reshape(*batch.query_ids.shape, -1)
+
     def embed_knowledge(
-        self, image: Patches, batch: Batch, rngs: Rngs
+        self,
+        image: Patches,
+        story: Float[Array, "images stories tokens width"],
+        story_mask: Bool[Array, "images stories tokens"],
+        rngs: Rngs,
     ) -> Float[Array, "images stories patches width"]:
-        x = image.features[:, None].repeat(batch.story_ids.shape[1], 1)
-        if not self.reads_story:
-            return x
-        story = self.encode_text(batch.story_ids, batch.story_mask, rngs)
+        x = image.features[:, None].repeat(story.shape[1], 1)
         for layer in self.knowledge:
-            x = layer(x, image.mask[:, None], memory=story, memory_mask=batch.story_mask, rngs=rngs)
+            x = layer(x, image.mask[:, None], memory=story, memory_mask=story_mask, rngs=rngs)
         return x
 
     def regress(
         self, image: Patches, batch: Batch, rngs: Rngs
     ) -> Float[Array, "images stories queries 4"]:
         """Centres and sizes, as fractions of the canvas's longer side."""
-        patches = self.embed_knowledge(image, batch, rngs)[:, :, None]
-        query = self.encode_text(batch.query_ids, batch.query_mask, rngs)
+        story, query = self.encode_texts(batch, rngs)
+        patches = self.embed_knowledge(image, story, batch.story_mask, rngs)[:, :, None]
         slots = batch.indices.shape
-        parts = (self.reg_token[...].astype(self.dtype), query, patches)
-        masks = (jnp.ones(1, bool), batch.query_mask, image.mask[:, None, None])
+        spare = -(1 + query.shape[-2] + patches.shape[-2]) % 8  # matrix units take eight at a time
+        padding = jnp.zeros((spare, query.shape[-1]), self.dtype)
+        parts = (self.reg_token[...].astype(self.dtype), query, patches, padding)
+        masks = (
+            jnp.ones(1, bool),
+            batch.query_mask,
+            image.mask[:, None, None],
+            jnp.zeros(spare, bool),
+        )
         x = jnp.concatenate([jnp.broadcast_to(part, slots + part.shape[-2:]) for part in parts], -2)
         mask = jnp.concatenate(
             [jnp.broadcast_to(part, slots + part.shape[-1:]) for part in masks], -1
@@ -129,9 +151,6 @@ class KeViLI(Network):
     def candidates(self, image: Patches, batch: Batch) -> Candidates:
         boxes = cxcywh_to_xyxy(self.regress(image, batch, None)) * max(batch.images.shape[1:3])
         return Candidates(boxes[..., None, :], jnp.ones((*boxes.shape[:-1], 1)))
-
-    def encode_text(self, ids: Array, mask: Array, rngs: Rngs) -> Float[Array, "... tokens width"]:
-        return self.text_projection(self.bert(ids, mask, dtype=self.dtype, rngs=rngs))
 
 
 def _canvas_places(rows: int, columns: int, width: int) -> Float[Array, "rows*columns width"]:

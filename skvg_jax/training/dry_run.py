@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from data_pipelines.batching.batch import Shape, empty_batch
 from data_pipelines.batching.geometry import canvas_for
+from data_pipelines.batching.layout import choose_layout
 from data_pipelines.batching.loader import Loader
 from data_pipelines.batching.overlong import within_limits
 from data_pipelines.dataset.cache import prepare
@@ -29,7 +30,7 @@ from skvg_jax.training.step import make_train_step, model_flops, padded_images
 def dry_run(config: ConfigDict, devices: int) -> str:
     if devices < 1 or not trains(config):
         raise UserError("--dry_run needs at least one device and a config that trains.")
-    shape, real_images, shapes_to_compile = _batch_plan(config)
+    shape, real_images, shapes_to_compile = _batch_plan(config, config.batch_devices or devices)
     sizes = sharding.mesh_shape(devices, config.fsdp)
     mesh = AbstractMesh(sizes, sharding.AXES, (AxisType.Auto,) * len(sizes))
     images = padded_images(real_images, devices, config.microbatches)
@@ -64,7 +65,7 @@ def dry_run(config: ConfigDict, devices: int) -> str:
     return "\n".join(f"{name}: {value}" for name, value in facts.items())
 
 
-def _batch_plan(config: ConfigDict) -> tuple[Shape, int, str]:
+def _batch_plan(config: ConfigDict, devices: int) -> tuple[Shape, int, str]:
     """The largest shape of the data's batches or, with no data, a shape typical of SK-VG."""
     data = copy.deepcopy(config.data)
     if data.source:
@@ -72,12 +73,12 @@ def _batch_plan(config: ConfigDict) -> tuple[Shape, int, str]:
         [train] = prepare(data).for_fitting(["train"], data.keep_leaked)
         encoder = text_encoder(config, None, train.scenes)
         [train] = within_limits([train.without_absent()], encoder, data.skip_invalid)
-        sampler = Loader(train, encoder, data, config.batch_size).sampler
+        sampler = Loader(train, encoder, data, config.batch_size, devices=devices).sampler
         largest = max(sampler.shapes, key=lambda s: (math.prod(s.canvas), s.query_tokens))
-        return largest, sampler.images, str(len(sampler.shapes))
+        return largest, sampler.layout.images, str(len(sampler.shapes))
     story, query = (0 if data.text == "q" else 88), 16
     tokens = (0, story + query) if data.prompt else (story, query)
-    slots = data.stories_per_scene, data.queries_per_story
-    images = max(1, round(config.batch_size / math.prod(slots)))
+    scene = [data.queries_per_story] * data.stories_per_scene
+    images, stories, queries, _ = choose_layout([scene], data, config.batch_size, devices)
     most = f"at most {2 * len(data.canvases)} (pass --data for the exact number)"
-    return Shape(canvas_for((1920, 1080), data), *slots, *tokens), images, most
+    return Shape(canvas_for((1920, 1080), data), stories, queries, *tokens), images, most

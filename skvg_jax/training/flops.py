@@ -42,6 +42,11 @@ def count_flops(jaxpr: core.Jaxpr) -> int:
             _, kernel, result = shapes
             taps = math.prod(kernel) // kernel[parameters["dimension_numbers"].rhs_spec[0]]
             total += 2 * math.prod(result) * taps // math.prod(parameters["lhs_dilation"])
+        elif fused := re.match("dot_product_attention_(fwd|bwd)", name):
+            queries, keys = shapes[:2]
+            total += {"fwd": 4, "bwd": 8}[fused[1]] * math.prod(queries) * keys[1]
+        elif name == "shard_map":
+            total += count_flops(parameters["jaxpr"]) * parameters["mesh"].size
         else:
             inner = sum(map(count_flops, core.jaxprs_in_params(parameters)))
             total += inner * (parameters["length"] if name == "scan" else 1)

@@ -51,7 +51,7 @@ class Trainer:
         held_out: list[PreparedSplit],
         encoder: TextEncoder,
     ) -> None:
-        self.config = config
+        self.config, self.encoder = config, encoder
         self.mesh = sharding.device_mesh(config.fsdp)
         self.network = abstract_network(config)
         self.method = NetworkMethod(self.network, config, encoder, self.mesh)
@@ -61,10 +61,12 @@ class Trainer:
             if not train.asked:
                 raise UserError("No record of the train split has a box to learn from.")
         train, *held_out = within_limits([train, *held_out], encoder, config.data.skip_invalid)
-        self.loader = Loader(train, encoder, config.data, config.batch_size, config.seed)
+        self.loader = Loader(
+            train, encoder, config.data, config.batch_size, config.seed, config.batch_devices
+        )
         self.validation = next((split for split in held_out if split.name == "val"), None)
         sampler = self.loader.sampler
-        self.images = padded_images(sampler.images, self.mesh.size, config.microbatches)
+        self.images = padded_images(sampler.layout.images, self.mesh.size, config.microbatches)
         self.total_steps = config.total_steps or math.ceil(config.epochs * sampler.steps_per_epoch)
         parameters = parameters_of(self.network)
         self.optimizer = make_optimizer(parameters, self.total_steps, config.optimizer)
@@ -137,7 +139,7 @@ class Trainer:
         """Trains until something is due. Returns the steps done and any signal to stop for."""
         config, sampler = self.config, self.loader.sampler
         periods = (config.log_every, config.checkpoint_every, self._validate_every)
-        weight = np.float32(sampler.steps_per_epoch / sampler.total_queries)
+        weight = np.float32(1 / sampler.queries_per_step)
         running: list[tuple[int, Any, int]] = []
         stop, due = 0, False
         while not (stop or due):
@@ -191,15 +193,16 @@ class Trainer:
 
     def _describe(self, steps_done: int) -> None:
         sampler = self.loader.sampler
+        images, stories, queries, _ = sampler.layout
         _log.info(
             f"Steps {steps_done + 1} to {self.total_steps}, {sampler.steps_per_epoch} an epoch, of "
-            f"{sampler.images} images x {sampler.stories} stories x {sampler.queries} queries. "
+            f"{images} images x {stories} stories x {queries} queries. "
             f"Devices: {self.mesh.size}. Shapes to compile: {len(sampler.shapes)}."
         )
-        if self.images != sampler.images:
+        if self.images != images:
             _log.warning(
-                f"{sampler.images} images do not divide over the devices and microbatches, so each "
-                f"batch is padded to {self.images}. A larger batch_size would use that room."
+                f"{images} images do not divide over the devices and microbatches, so each batch "
+                f"is padded to {self.images}."
             )
         if not self.validation:
             _log.info("There is no val split, so the last checkpoint counts as the best.")

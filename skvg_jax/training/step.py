@@ -1,17 +1,19 @@
 """The one training step, sharded over all devices."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from data_pipelines.batching.batch import Batch
 from data_pipelines.errors import UserError
 from skvg_jax.core import sharding
 from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
-from skvg_jax.core.platform import on_cpu
+from skvg_jax.core.platform import compiler_options, on_cpu
 from skvg_jax.layers.dropout import DropoutRngs
 from skvg_jax.layers.remat import rematerialise
 from skvg_jax.models.network import Network
@@ -22,8 +24,6 @@ from skvg_jax.training.state import TrainState, state_shapes
 Metrics = dict[str, Float[Array, ""]]
 
 _MOST_QUERIES_ON_A_CPU = 20  # on up to 640x640 pixels; a larger canvas counts for more
-# The default order starts every recomputation early, which undoes much of `remat`.
-_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def padded_images(images: int, devices: int, microbatches: int) -> int:
@@ -32,8 +32,8 @@ def padded_images(images: int, devices: int, microbatches: int) -> int:
     if places > 2 * images:
         raise UserError(
             f"A batch is {images} images, which do not divide over {devices} devices x "
-            f"{places // devices} microbatches. Raise batch_size about {places / images:.3g}-fold, "
-            "or lower data.stories_per_scene, data.queries_per_story or microbatches."
+            f"{places // devices} microbatches. Use fewer of either, or start a run with a larger "
+            "batch_size and batch_devices=0."
         )
     return -(-images // places) * places
 
@@ -42,17 +42,18 @@ def make_train_step(
     network: Network, optimizer: Optimizer, mesh: sharding.AnyMesh, microbatches: int
 ) -> Any:
     """The jitted `train_step`."""
-    shardings = sharding.shardings_of(state_shapes(parameters_of(network), optimizer, mesh))
+    shapes = state_shapes(parameters_of(network), optimizer, mesh)
+    shardings, specs = sharding.shardings_of(shapes), sharding.specs_of(shapes.parameters)
     everywhere, by_image = sharding.replicated(mesh), sharding.by_image(mesh)
 
-    def train_step(
-        state: TrainState, batch: Batch, stop_flags: Array, query_weight: Array, remat: bool
-    ) -> tuple[TrainState, Metrics]:
-        """`query_weight` is the same in every batch, so a query in a short one counts no more."""
+    def summed_gradients(
+        parameters: Parameters, batch: Batch, query_weight: Array, remat: bool
+    ) -> tuple[Parameters, Metrics]:
+        """On one device, with its shards and its images."""
 
         def loss_fn(trained: Parameters, batch: Batch) -> tuple[Array, Metrics]:
-            gathered = jax.lax.with_sharding_constraint(state.parameters | trained, everywhere)
-            model, rngs = with_parameters(network, gathered), DropoutRngs(batch.seeds)
+            model = with_parameters(network, sharding.gathered_on_use(parameters | trained, specs))
+            rngs = DropoutRngs(batch.seeds)
             with rematerialise(remat):
                 losses = model.losses(model.see(batch.images, batch.frames, rngs), batch, rngs)
             sums = {name: loss.sum(where=batch.indices >= 0) for name, loss in losses.items()}
@@ -63,16 +64,28 @@ def make_train_step(
             part = Batch._make(
                 b[:size] if a is None else a for a, b in zip(arrays, batch, strict=True)
             )
-            part = jax.lax.with_sharding_constraint(part, by_image)
-            gradients, sums = jax.grad(loss_fn, has_aux=True)(trained, part)
-            like_parameters = optimizer.trained(shardings.parameters)
-            return jax.lax.with_sharding_constraint(gradients, like_parameters), sums
+            return jax.grad(loss_fn, has_aux=True)(optimizer.trained(parameters), part)
 
-        trained = optimizer.trained(state.parameters)
-        parts = microbatches or _parts_that_fit(batch, mesh.size)
+        parts = microbatches or _parts_that_fit(batch)
         size = len(batch.images) // parts if parts > 1 else None
         filled = [x if x.size else None for x in batch]  # Optax cannot split an empty array
         gradients, sums = optax.microbatch(jax.jit(gradients_of), 0, size)(filled)
+        # The backward pass of a gather has already summed over the FSDP axis.
+        axes = {name: "data" if len(specs[name]) else sharding.AXES for name in gradients}
+        gradients = {name: jax.lax.psum(x, axes[name]) for name, x in gradients.items()}
+        return gradients, jax.lax.psum(sums, sharding.AXES)
+
+    def train_step(
+        state: TrainState, batch: Batch, stop_flags: Array, query_weight: Array, remat: bool
+    ) -> tuple[TrainState, Metrics]:
+        """`query_weight` is the same in every batch, so a query in a short one counts no more."""
+        gradients, sums = sharding.on_each_device(
+            partial(summed_gradients, remat=remat),
+            mesh,
+            (specs, sharding.BY_IMAGE, PartitionSpec()),
+            (optimizer.trained(specs), PartitionSpec()),
+        )(state.parameters, batch, query_weight)
+        trained = optimizer.trained(state.parameters)
         updates, opt_state = optimizer.tx.update(gradients, state.opt_state, trained)
         metrics = {
             **sums,
@@ -89,7 +102,7 @@ def make_train_step(
         out_shardings=(shardings, everywhere),
         donate_argnums=0,
         static_argnums=4,
-        compiler_options=_CPU_OPTIONS if on_cpu() else None,
+        compiler_options=compiler_options(),
     )
 
 
@@ -98,11 +111,11 @@ def model_flops(train_step: Any, *arguments: Any) -> int:
     return count_flops(train_step.trace(*arguments, False).jaxpr.jaxpr)
 
 
-def _parts_that_fit(batch: Batch, devices: int) -> int:
+def _parts_that_fit(batch: Batch) -> int:
     """On a CPU, a whole batch of the paper's would outgrow a laptop's memory and be no faster."""
     if not on_cpu():
         return 1
-    images, (height, width) = len(batch.images) // devices, batch.images.shape[1:3]
-    queries = batch.indices.size // devices * max(1, height * width / 640**2)
+    images, (height, width) = len(batch.images), batch.images.shape[1:3]
+    queries = batch.indices.size * max(1, height * width / 640**2)
     even = (parts for parts in range(1, images) if images % parts == 0)
     return next((parts for parts in even if queries <= parts * _MOST_QUERIES_ON_A_CPU), images)

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from data_pipelines.common.hub import converted_once, pretrained_config
 from data_pipelines.errors import UserError
-from skvg_jax.core.parameters import M, Parameters, parameters_of, with_parameters
+from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
 from skvg_jax.weights.files import read_tensors
 from skvg_jax.weights.strict import Renames, match_tensors
 
@@ -26,7 +26,9 @@ def config_of(source: str, model_type: str, example: str) -> dict[str, Any]:
     return config
 
 
-def restore(model: M, source: str, renames: Renames, excused: str, dtype: DTypeLike) -> M:
+def restore[M: nnx.Module](
+    model: M, source: str, renames: Renames, excused: str, dtype: DTypeLike
+) -> M:
     """Fills a model of shapes from a checkpoint, holding kernels in `dtype`."""
     wanted = parameters_of(model)
     layout, size = {}, 0

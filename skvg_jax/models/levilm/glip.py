@@ -1,12 +1,10 @@
 """GLIP: two backbones, a tower that fuses them, and heads that match regions to tokens."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
@@ -16,7 +14,7 @@ from skvg_jax.layers.dropout import Rngs
 from skvg_jax.layers.dyhead import DyConv
 from skvg_jax.layers.fpn import FeaturePyramid
 from skvg_jax.layers.fusion import Fusion, ImageFeatures, TextFeatures
-from skvg_jax.layers.linear import FeatureMap, Linear, einsum
+from skvg_jax.layers.linear import FeatureMap, Linear, einsum, flatten_levels, split_levels
 from skvg_jax.layers.remat import remat, saved
 from skvg_jax.layers.swin import Swin
 from skvg_jax.layers.transformer import TransformerLayer
@@ -30,15 +28,6 @@ class Regions(NamedTuple):
     logits: Float[Array, "*batch positions tokens"]
     deltas: Float[Array, "*batch positions 4"]
     centerness: Float[Array, "*batch positions"]  # a logit
-
-
-def flatten_levels(levels: Sequence[FeatureMap]) -> ImageFeatures:
-    return jnp.concatenate([x.reshape(len(x), -1, x.shape[-1]) for x in levels], 1)
-
-
-def split_levels(flat: ImageFeatures, shapes: LevelShapes) -> list[FeatureMap]:
-    parts = jnp.split(flat, np.cumsum([h * w for h, w in shapes[:-1]]), 1)
-    return [x.reshape(len(x), *shape, -1) for x, shape in zip(parts, shapes, strict=True)]
 
 
 class TowerLayer(nnx.Module):

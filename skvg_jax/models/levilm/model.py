@@ -12,14 +12,18 @@ from ml_collections import ConfigDict
 from data_pipelines.batching.batch import Batch
 from data_pipelines.batching.tokenization import HEAD_ENTITY, NO_ENTITY
 from skvg_jax.core.boxes import inclusive_to_xyxy, xyxy_to_inclusive
-from skvg_jax.core.platform import compute_dtype
-from skvg_jax.layers.dropout import Rngs
-from skvg_jax.layers.linear import FeatureMap
+from skvg_jax.core.platform import compute_dtype, device_bytes, on_cpu
+from skvg_jax.layers.dropout import DropoutRngs, Rngs
+from skvg_jax.layers.linear import FeatureMap, flatten_levels
 from skvg_jax.layers.remat import remat
 from skvg_jax.models.levilm import losses
 from skvg_jax.models.levilm.detection import detect
-from skvg_jax.models.levilm.glip import Glip, LevelShapes, Regions, flatten_levels
+from skvg_jax.models.levilm.glip import Glip, LevelShapes, Regions
 from skvg_jax.models.network import Candidates, Losses, Network, normalised_pixels
+
+# Queries go through the tower together while their pyramids hold no more values than this.
+_VALUES_IN_CACHE = 2**20  # on a CPU
+_BYTES_A_VALUE = 600  # of an accelerator's memory, of which training then takes about a third
 
 
 class _Prompt(NamedTuple):
@@ -75,18 +79,22 @@ class LeViLM(Network):
         """Runs the tower and `finish` on a few queries an image at a time, to bound memory."""
         images, stories, queries = batch.indices.shape
         slots = stories * queries
-        at_once = max(n for n in range(1, self.queries_at_once + 1) if slots % n == 0)
+        image = flatten_levels(levels)
+        room = _VALUES_IN_CACHE if on_cpu() else device_bytes() // _BYTES_A_VALUE
+        most = self.queries_at_once or max(1, room // image.size)
+        at_once = max(n for n in range(1, min(most, slots) + 1) if slots % n == 0)
+        image = image.repeat(at_once, 0)
         shapes = tuple((level.shape[1], level.shape[2]) for level in levels)
-        image = flatten_levels(levels).repeat(at_once, 0)
         text = self.glip.bert(batch.query_ids, batch.query_mask, dtype=self.dtype, rngs=rngs)
         frames = jnp.broadcast_to(batch.frames[:, None, None], batch.boxes.shape)
         boxes, frames = xyxy_to_inclusive(jnp.asarray(batch.boxes)), xyxy_to_inclusive(frames)
         prompts = _Prompt(batch.query_mask, batch.entities, boxes, frames)
+        seeds = rngs and rngs.split(slots).reshape(batch.indices.shape)
         tower = self.glip.stacked_tower()
 
-        def run_chunk(chunk: tuple[Array, tuple[Array, _Prompt]]) -> Any:
-            number, (text, prompts) = chunk
-            its_rngs = rngs and rngs.fold_in(number)
+        def run_chunk(chunk: tuple[Array, _Prompt, Array | None]) -> Any:
+            text, prompts, seeds = chunk
+            its_rngs = None if seeds is None else DropoutRngs(seeds)
             fused = self.glip.fuse(tower, image, text, prompts.mask, shapes, its_rngs)
             return finish_chunk(*fused, prompts)
 
@@ -105,5 +113,5 @@ class LeViLM(Network):
             by_image = x.reshape(-1, images, at_once, *rest).swapaxes(0, 1)
             return by_image.reshape(images, stories, queries, *rest)
 
-        chunks = jnp.arange(slots // at_once), jax.tree.map(into_chunks, (text, prompts))
+        chunks = jax.tree.map(into_chunks, (text, prompts, seeds))
         return jax.tree.map(from_chunks, jax.lax.map(run_chunk, chunks))

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -24,10 +25,10 @@ def ragged_scenes(seed):
     return [Scene("", size, tuple(story() for _ in range(rng.integers(1, 4)))) for size in sizes]
 
 
-def sampler_for(scenes, name="kevili", overrides=(), seed=0):
+def sampler_for(scenes, name="kevili", overrides=(), seed=0, devices=1):
     config = load_config(name, overrides)
     encoder = TextEncoder(load_tokenizer("words", scenes), config.data)
-    return Sampler(scenes, encoder, config.data, config.batch_size, seed)
+    return Sampler(scenes, encoder, config.data, config.batch_size, seed, devices)
 
 
 def indices_of(sampler, step):
@@ -51,7 +52,36 @@ def test_each_epoch_holds_every_query_once_in_few_shapes(name, seed):
 def test_one_query_a_scene_is_a_config_value():
     overrides = ["--config.data.stories_per_scene=1", "--config.data.queries_per_story=1"]
     sampler = sampler_for(ragged_scenes(0), overrides=overrides)
-    assert (sampler.images, sampler.stories, sampler.queries) == (64, 1, 1)
+    assert sampler.layout == (64, 1, 1, 1)
+
+
+@pytest.mark.parametrize("devices", [1, 4, 8, 32])
+@pytest.mark.parametrize("name", ["kevili", "levilm", "quickstart"])
+def test_skvgs_scenes_fill_every_device_at_the_recipes_batch_size(name, devices):
+    number = itertools.count()
+
+    def story():
+        return Story("a b", tuple(Query("c", next(number), (0, 0, 1, 1)) for _ in range(5)))
+
+    scenes = [Scene("", (1920, 1080), (story(), story())) for _ in range(96)]
+    sampler = sampler_for(scenes, name, devices=devices)
+    images, stories, queries, epochs = sampler.layout
+    assert images % devices == 0
+    off_by = 0.2 if (name, devices) == ("quickstart", 32) else 0.1  # 40 is far from 32 and 64
+    assert images * stories * queries == pytest.approx(load_config(name).batch_size, rel=off_by)
+    batches = [indices_of(sampler, step) for step in range(epochs * sampler.steps_per_epoch)]
+    assert {len(batch) for batch in batches} == {images * stories * queries}
+    assert sorted(itertools.chain(*batches)) == sorted([*range(960)] * epochs)
+
+
+@pytest.mark.parametrize("devices", [3, 8, 32])
+def test_ragged_scenes_weigh_the_same_on_any_devices(devices):
+    scenes = ragged_scenes(0)
+    sampler = sampler_for(scenes, devices=devices)
+    epochs, everything = sampler.layout.epochs, [q.index for s in scenes for q in s.queries()]
+    steps = round(epochs * len(everything) / sampler.queries_per_step)
+    seen = [index for step in range(steps) for index in indices_of(sampler, step)]
+    assert sorted(seen) == sorted(everything * epochs)
 
 
 def test_a_batch_depends_on_seed_and_step_alone():

@@ -10,7 +10,10 @@ import torch
 from flax import nnx
 
 from skvg_jax.core.platform import target_platform
-from skvg_jax.layers.deformable import sample_and_multiply
+from skvg_jax.layers import cpu, gpu
+from skvg_jax.layers.attention import Attention
+from skvg_jax.layers.bert import Bert, BertSpec
+from skvg_jax.layers.deformable import deformable_convolution
 from skvg_jax.layers.dropout import DropoutRngs, dropout
 from skvg_jax.layers.linear import Conv, GroupNorm, einsum
 from skvg_jax.layers.remat import remat, rematerialise, saved
@@ -41,25 +44,68 @@ def test_each_platforms_convolution_is_pytorchs(platform, size, stride, padding,
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-# Six positions do not divide into four chunks.
-@pytest.mark.parametrize(("chunks", "groups"), [(1, 1), (1, 9), (3, 9), (4, 9)])
-def test_each_deformable_tiling_and_its_gradients_follow_grid_sample(chunks, groups):
-    def form(*inputs):
-        return sample_and_multiply(*inputs[:4], inputs[4].reshape(groups, -1, 4), chunks)
+# Eight positions do not divide into three chunks.
+@pytest.mark.parametrize(
+    ("platform", "tiles"), [("cpu", (1, 1)), ("cpu", (2, 9)), ("cpu", (3, 9)), ("gpu", None)]
+)
+def test_each_deformable_form_and_its_gradients_follow_grid_sample(platform, tiles, monkeypatch):
+    monkeypatch.setattr(cpu, "deformable_tiles", lambda positions: tiles)
+    maps, sizes = [normal(2, 5, 7, 3), normal(2, 3, 4, 3)], [(2, 3), (1, 2)]
+    offsets, gains = ([3 * normal(2, *size, depth) for size in sizes] for depth in (18, 9))
+    inputs, cotangents = (
+        (maps, offsets, gains, normal(3, 3, 3, 4)),
+        [normal(2, *s, 4) for s in sizes],
+    )
+    with target_platform(platform):
+        form = jax.jit(lambda *inputs: deformable_convolution(*inputs, np.zeros(4), 2))
+        ours, backward = jax.vjp(form, *inputs)
+        gradients = backward(cotangents)
 
-    places = 2 + 3 * normal(2, 6, 9), 3 + 3 * normal(2, 6, 9)
-    inputs = normal(2, 5, 7, 3), *places, normal(2, 6, 9), normal(27, 4)
-    cotangent = normal(2, 6, 4)
-    ours, backward = jax.vjp(jax.jit(form), *inputs)
+    *levels, kernel = tensors = jax.tree.map(lambda a: torch.tensor(a, requires_grad=True), inputs)
+    for x, offset, gain, result, cotangent in zip(*levels, ours, cotangents, strict=True):
+        y, x_, i, j = np.indices((*offset.shape[1:3], 3, 3))
+        places = np.stack([2 * y + i - 1, 2 * x_ + j - 1], -1).reshape(-1, 9, 2)
+        places = torch.tensor(places) + offset.reshape(2, -1, 9, 2)
+        grid = (2 * places / (torch.tensor(x.shape[1:3]) - 1) - 1).flip(-1)
+        sampled = torch.nn.functional.grid_sample(x.permute(0, 3, 1, 2), grid, align_corners=True)
+        samples = sampled.permute(0, 2, 3, 1) * gain.reshape(2, -1, 9, 1)
+        theirs = (samples.flatten(2) @ kernel.flatten(0, 2)).reshape(result.shape)
+        theirs.backward(torch.tensor(cotangent))
+        np.testing.assert_allclose(result, theirs.detach(), atol=1e-4)
+    for gradient, tensor in zip(*map(jax.tree.leaves, (gradients, tensors)), strict=True):
+        np.testing.assert_allclose(gradient, tensor.grad, atol=1e-3)
 
-    x, ys, xs, gains, kernel = tensors = [torch.tensor(a, requires_grad=True) for a in inputs]
-    grid = torch.stack([xs / 3 - 1, ys / 2 - 1], -1)
-    sampled = torch.nn.functional.grid_sample(x.permute(0, 3, 1, 2), grid, align_corners=True)
-    theirs = (sampled.permute(0, 2, 3, 1) * gains[..., None]).flatten(2) @ kernel
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_attention_and_its_gradient_are_pytorchs(fused, monkeypatch):
+    """XLA stands in for cuDNN here; `benchmarks.compare --check` runs cuDNN itself."""
+    library = jax.nn.dot_product_attention
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, implementation: library(*a))
+    monkeypatch.setattr(gpu, "can_fuse_attention", lambda queries, keys: fused)
+    attention, x, cotangent = Attention(8, 2, rngs=nnx.Rngs(0)), *normal(2, 3, 2, 6, 8)
+    mask, bias = np.arange(6) < np.array([2, 4, 6])[:, None, None], normal(6, 6)
+    with target_platform("gpu"):
+        ours, backward = jax.vjp(lambda x: attention(x, x, x, mask, bias), x)
+
+    tensor = torch.tensor(x, requires_grad=True)
+    layers = attention.query, attention.key, attention.value, attention.output
+    *inner, outer = (torch.tensor(np.array(layer.kernel[...])) for layer in layers)
+    q, k, v = ((tensor @ kernel).unflatten(-1, (2, 4)).transpose(-2, -3) for kernel in inner)
+    added = torch.tensor(np.where(mask[..., None, None, :], bias, -np.inf))
+    mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, added)
+    theirs = mixed.transpose(-2, -3).flatten(-2) @ outer
     theirs.backward(torch.tensor(cotangent))
     np.testing.assert_allclose(ours, theirs.detach(), atol=1e-5)
-    for gradient, tensor in zip(backward(cotangent), tensors, strict=True):
-        np.testing.assert_allclose(gradient, tensor.grad, atol=1e-4)
+    np.testing.assert_allclose(backward(cotangent)[0], tensor.grad, atol=1e-4)
+
+
+def test_packed_texts_are_read_as_if_each_were_alone():
+    bert = Bert(BertSpec(20, 8, 2, 2, 16), rngs=nnx.Rngs(0))
+    ids, mask = rng.integers(20, size=(2, 9)), np.ones((2, 9), bool)
+    mask[0, 3:5] = mask[1, 8] = False
+    alone = [bert(ids[:, part], mask[:, part]) for part in (np.s_[:5], np.s_[5:])]
+    packed = bert.packed(ids, mask, [5, 4])
+    np.testing.assert_allclose(packed[mask], np.concatenate(alone, 1)[mask], atol=1e-5)
 
 
 @pytest.mark.parametrize("spec", ["bni,bno->bio", "bni,bno->boi", "bin,bno->bio"])

@@ -93,9 +93,9 @@ def test_the_full_size_step_lowers_for_a_tpu_pod(model, devices):
     assert gigaflops_a_query == pytest.approx({"kevili": 42, "levilm": 1350}[model], rel=0.15)
 
 
-def test_a_batch_that_does_not_divide_is_named():
-    with pytest.raises(UserError, match="6 images, which do not divide over 32 devices"):
-        dry_run(load_config("kevili"), 32)
+def test_far_too_many_devices_are_refused():
+    with pytest.raises(UserError, match="6 images, which do not divide over 256 devices"):
+        dry_run(load_config("kevili"), 256)
 
 
 @pytest.mark.parametrize("process", [0, 1])

@@ -17,9 +17,9 @@ from data_pipelines.records.scenes import Query, Story
 from skvg_jax.config import load_config
 from skvg_jax.core.parameters import parameters_of, with_parameters
 from skvg_jax.inference.initialise import abstract_network
+from skvg_jax.layers.linear import flatten_levels, split_levels
 from skvg_jax.models.levilm import anchors, losses
 from skvg_jax.models.levilm.detection import detect
-from skvg_jax.models.levilm.glip import flatten_levels, split_levels
 from skvg_jax.models.network import normalised_pixels
 from skvg_jax.weights import glip
 from skvg_jax.weights.strict import checkpoint_name, match_tensors
@@ -114,7 +114,7 @@ def ours(golden, converted):
                 losses.centerness_loss(regions, targets),
             ]
         )
-        same, finer, coarser = first.dyconv.branches(fused_levels, 1)
+        same, finer, coarser = first.dyconv.branches(fused_levels)[1]
         thinned = {
             "patch_embed": model.swin.patch_norm(model.swin.patches(pixels)),
             **{f"swin{number}": stage for number, stage in enumerate(stages)},
