@@ -38,7 +38,9 @@ def relative_errors(model: str) -> dict[str, Any]:
         exactness = "highest" if precision == "float32" else "default"
         with target_platform(platform), jax.default_matmul_precision(exactness):
             network = abstract_network(config)
-            return jax.device_get(jax.jit(results, compiler_options=compiler_options())(*inputs))
+            return jax.device_get(
+                jax.jit(results, compiler_options=compiler_options(True))(*inputs)
+            )
 
     here, precisions = jax.default_backend(), ("float32", "bfloat16")
     names = "loss", "gradient", "loss without dropout"

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from benchmarks.workload import Program, Work, make_batch
-from data_pipelines.batching.batch import Batch
 from skvg_jax.config import load_config
 from skvg_jax.core import sharding
 from skvg_jax.core.parameters import Parameters, parameters_of
@@ -42,13 +41,15 @@ def program(work: Work, setting: str) -> Program:
         encode_image, propose = compile_stages(network, mesh)
         parameters = for_inference(parameters, compute_dtype(setting))
 
-        def answer(parameters: Parameters, batch: Batch) -> Any:
-            return propose(parameters, encode_image(parameters, batch.images, batch.frames), batch)
-
-        flops = count_flops(jax.make_jaxpr(answer)(parameters, batch).jaxpr)
+        seen = encode_image.trace(parameters, batch.images, batch.frames)
+        answered = propose.trace(parameters, seen.out_info, batch)
+        flops = count_flops(seen.jaxpr.jaxpr) + count_flops(answered.jaxpr.jaxpr)
 
         def call(update: bool) -> Any:
-            return answer(parameters, jax.device_put(batch, sharding.by_image(mesh)))
+            placed = jax.device_put(batch, sharding.by_image(mesh))
+            return propose(
+                parameters, encode_image(parameters, placed.images, placed.frames), placed
+            )
 
     def wait(result: Any) -> None:
         assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.device_get(result)))

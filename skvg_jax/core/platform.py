@@ -11,14 +11,6 @@ from data_pipelines.common.storage import cache_errors_explained, cache_folder
 target_platform = jax.make_user_context(None)
 
 
-_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    # The default order starts every recomputation early, which undoes much of `remat`.
-    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
-    # Trying Triton's matrix products against cuBLAS's is most of the compilation, for no gain.
-    "gpu": {"xla_gpu_enable_triton_gemm": False},
-}
-
-
 def platform() -> str:
     return target_platform.value or jax.default_backend()
 
@@ -27,8 +19,14 @@ def on_cpu() -> bool:
     return platform() == "cpu"
 
 
-def compiler_options() -> dict[str, Any] | None:
-    return _COMPILER_OPTIONS.get(platform())
+def compiler_options(training: bool) -> dict[str, Any]:
+    if platform() == "gpu":
+        # Trying Triton's matrix products against cuBLAS's is most of the compilation, for no gain.
+        return {"xla_gpu_enable_triton_gemm": False}
+    if on_cpu() and training:
+        # The default order starts every recomputation early, which undoes much of `remat`.
+        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return {}
 
 
 def device_bytes() -> int:

@@ -62,7 +62,7 @@ def compile_stages(network: Network, mesh: Mesh) -> tuple[Any, Any]:
     def compiled(stage: Any, **options: Any) -> Any:
         inputs = specs, sharding.BY_IMAGE, sharding.BY_IMAGE
         stage = sharding.on_each_device(stage, mesh, inputs, sharding.BY_IMAGE)
-        return jax.jit(stage, compiler_options=compiler_options(), **options)
+        return jax.jit(stage, compiler_options=compiler_options(training=False), **options)
 
     # Every host gets every result, so all of them reach the same table and best checkpoint.
     return compiled(encode_image), compiled(propose, out_shardings=sharding.replicated(mesh))

@@ -102,7 +102,7 @@ def make_train_step(
         out_shardings=(shardings, everywhere),
         donate_argnums=0,
         static_argnums=4,
-        compiler_options=compiler_options(),
+        compiler_options=compiler_options(training=True),
     )
 
 
