@@ -2,17 +2,22 @@
 
     python -m skvg_jax.train --config configs/levilm.py:ft,qks --data SK-VG.v1
 
-Variants: ft, lp or zs; qks, qk or q; tiny or large. The paper reports 72.57% for ft,qks under H.
+Variants: ft, lp or zs; qks, qk or q; tiny, large or backbones. The last starts from ImageNet's
+Swin-T and BERT, for those with no GLIP checkpoint. The paper reports 72.57% for ft,qks under H.
 """
 
 from ml_collections import ConfigDict
 
+from data_pipelines.errors import UserError
 from skvg_jax.config import base_config, bert_base, choose_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:
     chosen = choose_variant(
-        variant, regime=("ft", "lp", "zs"), text=("qks", "qk", "q"), size=("tiny", "large")
+        variant,
+        regime=("ft", "lp", "zs"),
+        text=("qks", "qk", "q"),
+        start=("tiny", "large", "backbones"),
     )
     config = base_config()
     config.method = "levilm"
@@ -44,10 +49,17 @@ def get_config(variant: str = "") -> ConfigDict:
         queries_at_once=0,  # of each image's, through the tower together; 0 is as many as fit
         from_scratch=False,  # aids for a model with no pretrained weights; see docs/methods.md
     )
-    if chosen["size"] == "large":
+    if chosen["start"] == "large":
         config.pretrained.glip = "GLIPModel/GLIP/glip_large_model.pth"
         config.model.swin.update(width=192, depths=(2, 2, 18, 2), window=12, drop_path=0.4)
         config.model.tower_layers = 8
+    if chosen["start"] == "backbones":
+        if chosen["regime"] != "ft":
+            raise UserError("From the backbones alone the tower is random, so only ft applies.")
+        config.label.method = "LeViLM from Swin and BERT"
+        config.pretrained = ConfigDict()
+        config.pretrained.swin = "microsoft/swin-tiny-patch4-window7-224"
+        config.pretrained.bert = "google-bert/bert-base-uncased"
 
     config.update(batch_size=32, epochs=12.0, remat=True)
     config.optimizer.update(learning_rate=1e-4, rates=(("^glip/bert/", 0.1), ("", 1.0)))

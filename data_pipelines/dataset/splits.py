@@ -51,7 +51,7 @@ class PreparedSplit:
     def blind(self) -> "PreparedSplit":
         """As a method gets it: with no true box and no level."""
         hidden: Any = {"box": NO_BOX, "numbers": None, "level": None, "absent": False}
-        records = [replace(record, **hidden) for record in self.records]
+        records = [replace(record, best_guess=None, **hidden) for record in self.records]
         return replace(self.with_queries(lambda query: replace(query, box=NO_BOX)), records=records)
 
     def analysed_scenes(self) -> Iterable[Scene]:

@@ -203,7 +203,7 @@ def _tell_story(
             bbox = {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1}
             record = {"knowledge": story, "ref_exp": query, "bbox": bbox, "level": level}
             yield (
-                record | {"kind": kind, "guess": 1 / leads if kind in _RELATIONAL else 1},
+                record | {"kind": kind, "best_guess": 1 / leads if kind in _RELATIONAL else 1},
                 {"head": head, "mentions": [span for who, span in spans if who == target]},
             )
 

@@ -37,6 +37,7 @@ class Record:
     problem: str | None = None  # why the record cannot be used
     absent: bool = False  # the target is not in the picture, which `"bbox": null` says
     numbers: Box | None = field(default=None, compare=False)  # the box as the file has it
+    best_guess: float | None = None  # the chance of being right without following a relation
 
     def with_problem(self, problem: str, **changes: Any) -> "Record":
         return replace(self, problem="; ".join(filter(None, (self.problem, problem))), **changes)
@@ -175,6 +176,7 @@ def _record(index: int, entry: Any) -> Record:
         "absent": lambda: entry.get("bbox", "missing") is None,
         "numbers": lambda: None if fields["absent"] else _numbers(entry.get("bbox")),
         "level": lambda: _level(entry.get("level")),
+        "best_guess": lambda: _chance(entry.get("best_guess")),
     }
     problems = []
     for name, read in readers.items():
@@ -183,6 +185,12 @@ def _record(index: int, entry: Any) -> Record:
         except ValueError as problem:
             problems.append(str(problem))
     return Record(index, **fields, problem="; ".join(problems) or None)
+
+
+def _chance(value: Any) -> float | None:
+    if value is not None and (type(value) not in (int, float) or not 0 <= value <= 1):
+        raise ValueError(f"best_guess is {reprlib.repr(value)}, not a number from 0 to 1")
+    return value
 
 
 def _text(entry: Mapping[str, Any], key: str, kind: str | None = None) -> str:

@@ -23,6 +23,7 @@ from skvg_jax.layers.transformer import LayerSpec, TransformerLayer
 from skvg_jax.models.network import Candidates, Losses, Network, covered_cells, normalised_pixels
 from skvg_jax.weights.bert import check_sizes, load_bert
 from skvg_jax.weights.detr import load_detr_encoder
+from skvg_jax.weights.strict import load_part
 
 
 class Patches(NamedTuple):
@@ -163,11 +164,6 @@ build = KeViLI
 
 
 def pretrained(config: ConfigDict, wanted: Mapping[str, Any]) -> Parameters:
-    loaded: Parameters = {}
     check_sizes(config.model.bert, config.pretrained.bert)
-    for part, load in (("detr", load_detr_encoder), ("bert", load_bert)):
-        if (source := config.pretrained[part]) != "random":
-            prefix = f"{part}/"
-            own = {n.removeprefix(prefix): p for n, p in wanted.items() if n.startswith(prefix)}
-            loaded |= {prefix + name: value for name, value in load(own, source).items()}
-    return loaded
+    detr = load_part("detr/", load_detr_encoder, wanted, config.pretrained.detr)
+    return detr | load_part("bert/", load_bert, wanted, config.pretrained.bert)

@@ -92,6 +92,9 @@ def score_rows(
     for column in also:
         members[column] = members["overall"]
         values[column] = _under_criteria(records, ranked, _measure(column))
+    if all(record.best_guess is not None for record in records):
+        members["best_guess"] = members["overall"]
+        values["best_guess"] = np.array([[record.best_guess] * 3 for record in records])
     unanswered = members["overall"] & [not (found and len(found[0])) for found in ranked]
 
     images = [record.image for record in records]

@@ -10,12 +10,12 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from data_pipelines.common.storage import replace_text
 from data_pipelines.records.analysis import Span
 from data_pipelines.records.annotations import levels_of
 from skvg_jax.scoring.criteria import Result, Row, outcomes
+from skvg_jax.scoring.curves import learning_curves
 from skvg_jax.scoring.tables import cells
 
 _MOST_EXAMPLES = 100  # of each level, right and wrong apart
@@ -85,13 +85,8 @@ def highlighted(text: str, spans: Iterable[Span]) -> list[tuple[str, bool]]:
 
 
 def _curves(metrics: Sequence[Mapping[str, float]]) -> str:
-    figure = Figure((9, 2.6), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 2), ("loss", "val_accuracy"), strict=True):
-        entries = [entry for entry in metrics if name in entry]
-        axes.plot([e["step"] for e in entries], [e[name] for e in entries], marker=".")
-        axes.set(xlabel="step", ylabel=name)
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg")
+    learning_curves({"": metrics}).savefig(svg, format="svg")
     return _base64(svg)
 
 

@@ -112,7 +112,12 @@ def _latex(rows: Sequence[Row]) -> str:
         rivals = [other for other in rows if other.group == row.group]
         for column, figure in row.percent.items():
             best = max(other.percent.get(column) or 0 for other in rivals)
-            if figure and len(rivals) > 1 and round(figure, 2) == round(best, 2):
+            if (
+                figure
+                and len(rivals) > 1
+                and column != "best_guess"
+                and round(figure, 2) == round(best, 2)
+            ):
                 line[column] = re.sub(r"^\S+", r"\\textbf{\g<0>}", line[column])
     kept = [n for n in names if n == "method" or any(line[n] not in ("-", "0") for line in body)]
 
@@ -141,7 +146,7 @@ def _heading(column: str) -> tuple[str, str]:
     if column in LEVELS or kind in ("level", "area"):
         return "Area" if kind == "area" else "Difficulty", (rest or column).capitalize()
     named = {"id": "ID", "mean": "Mean IoU", "iou": f"IoU {rest}", "recall": f"R@{rest}", "p": "p"}
-    return "", named.get(kind, column.capitalize())
+    return "", named.get(kind, column.replace("_", " ").capitalize())
 
 
 def _json(rows: Sequence[Row]) -> str:

@@ -51,6 +51,28 @@ def make_schedule(total_steps: int, config: ConfigDict) -> optax.Schedule:
     return lambda step: warmup(step) * decay(step)
 
 
+def muon(schedule: optax.Schedule) -> optax.GradientTransformation:
+    """For `optimizer.factory`: Muon on the hidden linear layers, and Adam on the rest."""
+
+    def matrices(parameters: Parameters) -> dict[str, Any]:
+        def is_hidden(name: str) -> bool:
+            shape = getattr(parameters[name], "shape", ())  # Optax masks some with an empty node
+            return name.endswith("kernel") and len(shape) == 2 and min(shape) >= 16
+
+        return {
+            n: optax.contrib.MuonDimensionNumbers() if is_hidden(n) else None for n in parameters
+        }
+
+    return optax.contrib.muon(
+        schedule,
+        beta=0.9,
+        adam_b2=0.98,
+        weight_decay=0.02,
+        muon_weight_dimension_numbers=matrices,
+        consistent_rms=0.2,  # steps of Adam's size, so that one rate serves both
+    )
+
+
 def rate_factors(names: Iterable[str], config: ConfigDict) -> dict[str, float]:
     """Each trained parameter's multiple of the learning rate."""
     factors = {

@@ -1,7 +1,7 @@
 """The one weight loader. Every parameter needs its tensor, and every tensor its parameter."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,19 @@ def match_tensors(
     if problems:
         raise UserError(listing(f"{source} does not fit the model:", list(dict.fromkeys(problems))))
     return matched
+
+
+def load_part(
+    prefix: str,
+    load: Callable[[Mapping[str, Any], str], Parameters],
+    wanted: Mapping[str, Any],
+    source: str,
+) -> Parameters:
+    """The parameters whose names start with `prefix`, or none from the source "random"."""
+    if source == "random":
+        return {}
+    own = {name.removeprefix(prefix): p for name, p in wanted.items() if name.startswith(prefix)}
+    return {prefix + name: value for name, value in load(own, source).items()}
 
 
 def _pytorch_shape(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:

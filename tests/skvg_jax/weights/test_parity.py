@@ -1,4 +1,4 @@
-"""Our BERT and DETR against transformers' PyTorch models, with the real weights."""
+"""Our BERT, DETR and Swin against transformers' PyTorch models, with the real weights."""
 
 import re
 
@@ -12,7 +12,7 @@ from data_pipelines.errors import UserError
 from skvg_jax.config import load_config
 from skvg_jax.core.parameters import parameters_of, with_parameters
 from skvg_jax.inference.initialise import abstract_network
-from skvg_jax.models import kevili
+from skvg_jax.models import kevili, levilm
 from skvg_jax.models.network import covered_cells, normalised_pixels
 from skvg_jax.weights.detr import load_detr
 from skvg_jax.weights.files import read_tensors
@@ -43,6 +43,23 @@ def test_bert_matches_with_padding(model):
     mask = inputs.attention_mask.numpy() > 0
     ours = jax.jit(lambda bert: bert(inputs.input_ids.numpy(), mask))(model.bert)
     assert relative_error(ours[mask], theirs[mask]) < 1e-4
+
+
+@torch.no_grad()
+def test_levilms_start_from_its_backbones_has_transformers_swin_and_bert(model):
+    config = load_config("levilm:backbones")
+    network = abstract_network(config)
+    shapes = parameters_of(network)
+    loaded = levilm.pretrained(config, shapes)
+    np.testing.assert_array_equal(loaded["glip/bert/words"], model.bert.words.embedding[...])
+    unread = {name: np.ones(p.shape) for name, p in shapes.items() if "swin/norms" in name}
+    swin = with_parameters(network, shapes | unread | loaded).glip.swin
+    # No stage is a whole number of windows.
+    rgb = np.random.default_rng(0).normal(size=(1, 256, 320, 3)).astype(np.float32)
+    reference = transformers.SwinModel.from_pretrained(config.pretrained.swin).eval()
+    theirs = reference(torch.tensor(rgb).permute(0, 3, 1, 2)).last_hidden_state
+    ours = jax.jit(lambda swin: swin(rgb[..., ::-1])[-1])(swin)
+    assert relative_error(ours.reshape(theirs.shape), theirs) < 1e-4
 
 
 @pytest.fixture(scope="module")
