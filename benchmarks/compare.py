@@ -3,12 +3,13 @@
 import json
 import math
 import timeit
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing import Job, Timing, compiled, in_own_process, measure
+from benchmarks.timing import Contest, Job, Timing, in_own_process
 from benchmarks.workload import Work
 from data_pipelines.batching.batch import Shape
 from data_pipelines.common.command import command_parser, run_command
@@ -61,18 +62,21 @@ def main() -> None:
             [Job("peers", peer_work, s) for s in arguments.peer_settings or peer_settings],
         )
 
-    # Programs that take turns must all be in memory, which a CPU has for one case at a time.
-    groups = [list(contests)] if arguments.together > 1 else [[case] for case in contests]
+    def jobs_of(cases: Sequence[str]) -> list[Job]:
+        return list(dict.fromkeys(job for case in cases for side in contests[case] for job in side))
+
+    order, found = sorted(contests), {}  # cases that share a program follow one another
     check = partial(in_own_process, _agreement, wait=arguments.wait)
-    rows, agreement = [], []
-    for cases in groups:
-        jobs = list(dict.fromkeys(job for case in cases for side in contests[case] for job in side))
+    with Contest(arguments.wait) as contest:
         with ThreadPoolExecutor(arguments.together) as pool:
-            checks = pool.map(check, ("kevili", "levilm") if arguments.check and not rows else ())
-            with compiled(jobs, arguments.together, arguments.wait) as workers:
-                agreement += filter(None, checks)
-                timings = measure(workers, arguments.repeats, arguments.profile)
-        rows += [_row(case, *contests[case], timings) | {"platform": platform} for case in cases]
+            checks = pool.map(check, ("kevili", "levilm") if arguments.check else ())
+            list(pool.map(contest.start, jobs_of(order) if arguments.together > 1 else ()))
+            agreement = list(filter(None, checks))
+        for done, case in enumerate(order, 1):
+            timings = contest.measure(jobs_of([case]), arguments.repeats, arguments.profile)
+            found[case] = _row(case, *contests[case], timings) | {"platform": platform}
+            contest.keep_only(jobs_of(order[done:]))
+    rows = [found[case] for case in contests]
 
     for table in filter(None, (rows, agreement)):
         table = [

@@ -6,13 +6,14 @@ import math
 import multiprocessing
 import os
 import pkgutil
+import re
 import resource
 import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +51,7 @@ class Worker:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self._name, self._pool = name, ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._pid: int | None = self._pool.submit(os.getpid).result()
+        self.lacked_memory = False
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, wait: Any = None) -> Any:
         try:
@@ -57,7 +59,10 @@ class Worker:
         except UserError:
             raise
         except Exception as error:  # the other settings and cases are still worth having
-            _log.warning("%s is left out: %.300r", self._name, error)
+            _log.warning("%s failed: %.300r", self._name, error)
+            self.lacked_memory = bool(
+                re.search("out of memory|_ALLOC_|EXHAUSTED", str(error), re.I)
+            )
             return self.close()
 
     def close(self) -> None:
@@ -70,36 +75,50 @@ class Worker:
 
 def in_own_process(function: Callable[..., Any], *arguments: Any, wait: float | None = None) -> Any:
     with contextlib.closing(Worker(function.__name__)) as worker:
-        return worker(function, *arguments, wait=wait)
+        result = worker(function, *arguments, wait=wait)
+    _log.info("%s", result)
+    return result
 
 
-@contextlib.contextmanager
-def compiled(jobs: Sequence[Job], together: int, wait: float | None) -> Iterator[dict[Job, Worker]]:
-    """A worker for each job, warmed up and idle."""
+class Contest(contextlib.ExitStack):
+    """Keeps each job's worker warm and idle until its last case is over."""
 
-    def start(job: Job) -> Worker:
-        worker = stack.enter_context(contextlib.closing(Worker(job)))
-        if seconds := worker(_warm_up, job, wait=wait):
-            _log.info("%s warmed up in %.0f s", job, seconds)
-        return worker
+    def __init__(self, wait: float | None) -> None:
+        super().__init__()
+        self._wait, self._workers = wait, dict[Job, Worker]()
 
-    with contextlib.ExitStack() as stack:
-        with ThreadPoolExecutor(together) as pool:
-            workers = dict(zip(jobs, pool.map(start, jobs), strict=True))
-        yield workers
+    def start(self, job: Job, smaller: bool = False) -> None:
+        work = job.work
+        if smaller:
+            work = work._replace(
+                images=work.images // 2, parts=2 * work.parts if work.training else 1
+            )
+        run = job._replace(work=work)
+        self._workers[job] = worker = self.enter_context(contextlib.closing(Worker(run)))
+        if seconds := worker(_warm_up, run, wait=self._wait):
+            _log.info("%s warmed up in %.0f s", run, seconds)
 
+    def measure(self, jobs: Sequence[Job], repeats: int, traces: Path | None) -> dict[Job, Timing]:
+        """Repeats are interleaved, so that a change in the machine's speed falls on all alike."""
+        for job in jobs:
+            # What found no memory in company may find it now, or else with half its batch.
+            if job not in self._workers or self._workers[job].lacked_memory:
+                self.start(job)
+            if self._workers[job].lacked_memory and job.side == "peers" and job.work.images > 1:
+                self.start(job, smaller=True)
+        for _ in range(repeats):
+            for job in jobs:
+                self._workers[job](_repeat)
+        timings = {job: timing for job in jobs if (timing := self._workers[job](_timing, repeats))}
+        for job, timing in timings.items():
+            _log.info("%s: %s", job, timing)
+            if traces:
+                self._workers[job](_trace, traces)
+        return timings
 
-def measure(workers: dict[Job, Worker], repeats: int, traces: Path | None) -> dict[Job, Timing]:
-    """Repeats are interleaved, so that a change in the machine's speed falls on all alike."""
-    for _ in range(repeats):
-        for worker in workers.values():
-            worker(_repeat)
-    timings = {job: timing for job, worker in workers.items() if (timing := worker(_timing))}
-    for job, timing in timings.items():
-        _log.info("%s: %s", job, timing)
-    for job in timings if traces else ():
-        workers[job](_trace, traces)
-    return timings
+    def keep_only(self, jobs: Sequence[Job]) -> None:
+        for job in self._workers.keys() - jobs:
+            self._workers.pop(job).close()
 
 
 class _Stopwatch:
@@ -140,8 +159,8 @@ def _repeat() -> None:
     _watch.program.rest()
 
 
-def _timing() -> Timing:
-    times, unit = _watch.times, 1 if sys.platform == "darwin" else 1024
+def _timing(repeats: int) -> Timing:
+    times, unit = _watch.times[-repeats:], 1 if sys.platform == "darwin" else 1024
     median = statistics.median(times)
     peak = (
         _watch.program.device_bytes() or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -36,5 +36,6 @@ def get_config(variant: str = "") -> ConfigDict:
         config.data.canvases = ((96, 96),)
         config.model.bert.depth = 4
         config.model.update(from_scratch=False, heads=4, knowledge_layers=2, interaction_layers=2)
-        config.update(batch_size=160, total_steps=20000)
+        config.update(batch_size=160, total_steps=16000)
+        config.optimizer.learning_rate = 1e-3
     return config

@@ -20,12 +20,12 @@ def call(command, *arguments):
     return out.getvalue()
 
 
-def start(module, *arguments, devices=1, program=None, **options):
+def start(module, *arguments, devices=1, program=None, variables=(), **options):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     process = subprocess.Popen(
         [*(program or [sys.executable, "-m", module]), *map(str, arguments)],
         cwd=ROOT,
-        env=environment,
+        env=environment | dict(variables),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -11,6 +11,8 @@ from data_pipelines.batching.directions import can_be_mirrored, flip_scene, may_
 from data_pipelines.batching.geometry import Canvas, resized
 from data_pipelines.records.scenes import Box, Query, Scene, Story
 
+_WORTH_DRAFTING = 512  # pixels; JPEG decodes at a half, a quarter or an eighth for less
+
 
 @dataclass(frozen=True)
 class PlacedScene:
@@ -28,10 +30,11 @@ def plain_view(scene: Scene, image: Image.Image, config: ConfigDict) -> PlacedSc
 def augmented_view(
     scene: Scene, image: Image.Image, canvas: Canvas, config: ConfigDict, rng: np.random.Generator
 ) -> PlacedScene:
+    """An `image` that is not yet decoded is decoded at no more than the size that is needed."""
     options = config.augment
     texts = scene.texts(config.text != "q")
-    if rng.random() < options.flip and all(map(can_be_mirrored, texts)):
-        scene, image = flip_scene(scene), ImageOps.mirror(image)
+    mirrored = rng.random() < options.flip and all(map(can_be_mirrored, texts))
+    scene = flip_scene(scene) if mirrored else scene
     region: Box = (0, 0, *scene.size)
     if rng.random() < options.crop and not any(map(may_place_or_count, texts)):
         region = _crop_around([query.box for query in scene.queries()], scene.size, rng)
@@ -46,13 +49,27 @@ def augmented_view(
             int(rng.integers(canvas[1] - width + 1)),
             int(rng.integers(canvas[0] - height + 1)),
         )
-    view = _view(scene, image, region, (width, height), corner)
+    if max(image.size) > _WORTH_DRAFTING:
+        needed = np.multiply(scene.size, (width, height)) / np.subtract(region[2:], region[:2])
+        image.draft(None, tuple(np.ceil(needed).astype(int).tolist()))
+    view = _view(
+        scene, ImageOps.mirror(image) if mirrored else image, region, (width, height), corner
+    )
+    if not options.colour:
+        return view
+    return replace(
+        view, picture=_recoloured(view.picture, *1 + options.colour * rng.uniform(-1, 1, 3))
+    )
 
-    picture = view.picture
-    if options.colour:  # hue stays, since texts name colours
-        for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-            picture = enhancer(picture).enhance(1 + options.colour * rng.uniform(-1, 1))
-    return replace(view, picture=picture)
+
+def _recoloured(
+    picture: Image.Image, brightness: float, contrast: float, saturation: float
+) -> Image.Image:
+    """Hue stays, since texts name colours. The first two take one pass, through a table."""
+    levels = (np.arange(256) * brightness).clip(0, 255)
+    grey = np.average(levels, weights=picture.reduce(4).convert("L").histogram())
+    table = (grey + contrast * (levels - grey)).clip(0, 255).round().astype(int).tolist()
+    return ImageEnhance.Color(picture.point(3 * table)).enhance(saturation)
 
 
 def _crop_around(boxes: Sequence[Box], size: tuple[int, int], rng: np.random.Generator) -> Box:

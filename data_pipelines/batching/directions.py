@@ -87,6 +87,7 @@ _COUNTS = _any(
 _PLACE_OR_COUNT = re.compile(rf"\b(?:{_PLACES}|{_COUNTS}|{_ORDINAL})\b", re.I)
 
 
+@functools.lru_cache(2**16)
 def can_be_mirrored(text: str) -> bool:
     """Whether every direction word in it is plainly a side, which `swap_sides` then swaps."""
     sides = [match.span() for match in _PLAINLY_A_SIDE.finditer(text)]

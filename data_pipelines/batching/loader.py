@@ -1,11 +1,13 @@
 """Scene batches, made in the background by tf.data."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
+from PIL import Image
 
 from data_pipelines.batching.augment import PlacedScene, augmented_view, plain_view
 from data_pipelines.batching.batch import Batch, Shape, empty_batch
@@ -54,7 +56,7 @@ class Loader:
         shape, rows = self.sampler.batch(step)
         views, seeds = [], []
         for place, (number, scene) in enumerate(rows[share.start : share.stop], share.start):
-            image = self._split.image(number)
+            image = Image.open(io.BytesIO(self._split.jpeg(number)))
             rng = np.random.default_rng([self.sampler.seed or 0, 2, step, place])
             seeds.append(rng.integers(2**32))
             if self.sampler.seed is not None and self._config.augment.enabled:
@@ -66,7 +68,8 @@ class Loader:
         return batch
 
     @contextlib.contextmanager
-    def batches(self, steps: range, share: range) -> Iterator[Iterator[Batch]]:
+    def batches(self, steps: range, share: range, cores: float = 1) -> Iterator[Iterator[Batch]]:
+        """`cores` is the share of the host's that may make batches."""
         import tensorflow as tf  # noqa: PLC0415 (answering one photo needs none)
 
         for accelerator in ("GPU", "TPU"):
@@ -84,7 +87,11 @@ class Loader:
         iterator = (
             tf.data.Dataset.range(steps.start, steps.stop)
             .take_while(tf.autograph.experimental.do_not_convert(lambda _: wanted.read_value()))
-            .map(load, min(max(1, (os.cpu_count() or 1) // 2), 16), deterministic=True)
+            .map(
+                load,
+                min(max(1, int(cores * (os.process_cpu_count() or 1))), 16),
+                deterministic=True,
+            )
             .prefetch(2)
             .as_numpy_iterator()
         )

@@ -1,12 +1,14 @@
 """Texts to tokens, and character spans to the tokens that they cover."""
 
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
-from tokenizers import Encoding, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from data_pipelines.batching.directions import swap_sides
 from data_pipelines.common.hub import pretrained_tokenizer
@@ -18,10 +20,18 @@ from data_pipelines.records.scenes import Query, Scene, Story
 # Values of `Tokens.entities`. Mention k of the head entity is FIRST_MENTION + k.
 NO_ENTITY, HEAD_ENTITY, FIRST_MENTION = 0, 1, 2
 
+_TEXTS_KEPT = 2**16  # all of SK-VG's, so that an epoch tokenizes nothing again
+
 
 class Tokens(NamedTuple):
     ids: list[int]
     entities: list[int]
+
+
+class _Text(NamedTuple):
+    ids: list[int]
+    starts: Sequence[int]  # of each token, in characters
+    ends: Sequence[int]
 
 
 def load_tokenizer(name: str, scenes: Iterable[Scene], most_words: int = 30522) -> Tokenizer:
@@ -62,7 +72,7 @@ class TextEncoder:
         self._reads_links = config.text == "qks"
         vocabulary = tokenizer.get_vocab()
         self._start, self._end = [vocabulary["[CLS]"]], [vocabulary["[SEP]"]]
-        self._count_tokens = lru_cache(8)(lambda text: len(self._encode(text).ids))
+        self._encode = lru_cache(_TEXTS_KEPT)(self._tokenize)
         self._query_label, self._story_label, self._stop = (
             self._encode(text).ids for text in ("Query:", "Knowledge:", ".")
         )
@@ -79,13 +89,13 @@ class TextEncoder:
     def length_problem(self, story: str, query: str) -> str | None:
         texts = {"story": story if self._reads_story else "", "query": query}
         problems = (
-            text_problem(kind, text, self._count_tokens(text))
+            text_problem(kind, text, len(self._encode(text).ids))
             for kind, text in texts.items()
             if len(text.encode()) > MOST_TOKENS[kind]  # a token takes at least a byte
         )
         return "; ".join(filter(None, problems)) or None
 
-    def _query(self, query: Query, knowledge: Encoding) -> Tokens:
+    def _query(self, query: Query, knowledge: _Text) -> Tokens:
         asked = self._encode(query.text)
         _check_length("query", query.text, len(asked.ids))
         entities = [HEAD_ENTITY] * len(asked.ids)
@@ -110,17 +120,18 @@ class TextEncoder:
     def _stop_after(self, ids: list[int]) -> list[int]:
         return [] if ids[-1:] == self._stop else self._stop
 
-    def _encode(self, text: str) -> Encoding:
-        return self.tokenizer.encode(text, add_special_tokens=False)
+    def _tokenize(self, text: str) -> _Text:
+        encoding = self.tokenizer.encode(text, add_special_tokens=False)
+        starts, ends = (array("i", [span[side] for span in encoding.offsets]) for side in (0, 1))
+        return _Text(encoding.ids, starts, ends)
 
 
-def _mark(encoding: Encoding, spans: Sequence[Span], first: int) -> list[int]:
+def _mark(text: _Text, spans: Sequence[Span], first: int) -> list[int]:
     """Gives the tokens that overlap span k the number `first + k`."""
-    marks = [NO_ENTITY] * len(encoding)
+    marks = [NO_ENTITY] * len(text.ids)
     for number, (start, end) in enumerate(spans, first):
-        for place, (token_start, token_end) in enumerate(encoding.offsets):
-            if token_start < end and start < token_end:
-                marks[place] = number
+        for place in range(bisect_right(text.ends, start), bisect_left(text.starts, end)):
+            marks[place] = number
     return marks
 
 

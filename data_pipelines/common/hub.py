@@ -66,9 +66,8 @@ def converted_once(source: str, recipe: object, write: Callable[[Path], None]) -
     files = filter(Path.is_file, sorted(path.iterdir()) if path.is_dir() else [path])
     stamps = [(file, storage.file_stamp(file)) for file in files]
     identity = repr((recipe, stamps or (source, REVISIONS.get(source)))).encode()
-    if not storage.is_local(cache := storage.cache_folder()):  # weights are mapped into memory
-        cache = storage.absolute(storage.DEFAULT_CACHE)
-    with storage.build_once(folder := cache / "weights" / storage.digest([identity])) as needed:
+    folder = storage.cache_folder() / "weights" / storage.digest([identity])
+    with storage.build_once(folder) as needed:
         if needed:
             write(Path(folder))
     return Path(folder)

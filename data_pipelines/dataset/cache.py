@@ -17,7 +17,13 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from data_pipelines.common.progress import track
-from data_pipelines.common.storage import build_once, cache_folder, digest, is_local, replace_text
+from data_pipelines.common.storage import (
+    bucket_copy,
+    build_once,
+    cache_folder,
+    digest,
+    replace_text,
+)
 from data_pipelines.dataset import links
 from data_pipelines.dataset.splits import PreparedDataset, PreparedSplit
 from data_pipelines.errors import UserError, listing
@@ -59,14 +65,13 @@ def prepare(config: ConfigDict) -> PreparedDataset:
     source = source_of(config)
     splits = annotations.read_annotations(source, config.box_format)
     images = sorted({record.image for records in splits.values() for record in records} - {""})
-    cache = cache_folder(config.cache)
     key = digest(
         [repr((FORMAT_VERSION, config.stored_side, config.box_format)).encode()],
         map(source.read, source.annotation_files),
-        [_images_digest(source, images, cache)],
+        [_images_digest(source, images, config.cache)],
     )
-    folder = cache / "datasets" / key
-    with build_once(folder) as needed:
+    folder = cache_folder(config.cache) / "datasets" / key
+    with build_once(folder, bucket_copy(folder, config.cache)) as needed:
         if needed:
             _build(folder, source, splits, images, config)
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -83,7 +88,7 @@ def prepare(config: ConfigDict) -> PreparedDataset:
     return PreparedDataset(prepared, folder, manifest["digest"], manifest["pixels"])
 
 
-def _images_digest(source: Source, images: list[str], cache: epath.Path) -> bytes:
+def _images_digest(source: Source, images: list[str], cache: str) -> bytes:
     """Of their content, which is read again only if one of them has been touched."""
 
     def content_digest(image: str) -> bytes:
@@ -95,14 +100,15 @@ def _images_digest(source: Source, images: list[str], cache: epath.Path) -> byte
     stamps = (
         ascii((str(source.location), image, source.stamp(image))).encode() for image in images
     )
-    with build_once(folder := cache / "stamps" / digest(stamps)) as needed:
+    folder = cache_folder(cache) / "stamps" / digest(stamps)
+    with build_once(folder, bucket_copy(folder, cache)) as needed:
         if needed:
             (folder / "digest").write_text(digest(_in_threads(content_digest, images, "Reading")))
     return (folder / "digest").read_bytes()
 
 
 def _in_threads[T](function: Callable[[str], T], images: list[str], label: str) -> list[T]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with ThreadPoolExecutor(min(os.process_cpu_count() or 1, 16)) as pool:
         return list(track(pool.map(function, images), f"{label} images", len(images)))
 
 
@@ -114,7 +120,7 @@ def _linked(
     maker = re.sub(r"\W", "_", config.spacy_model)[-100:] if given is None else digest([given])
     folder = dataset / f"links-v{RULES_VERSION}-{config.coref}-{maker}"
     scenes = {name: split.scenes for name, split in splits.items()}
-    with build_once(folder) as needed:
+    with build_once(folder, bucket_copy(folder, config.cache)) as needed:
         if needed and given is None:
             links.write_analyses(folder, scenes, config.coref, config.spacy_model)
         content = (folder / "links.jsonl").read_bytes() if given is None else given
@@ -142,7 +148,7 @@ def _build(
     folder: epath.Path, source: Source, splits: Splits, images: list[str], config: ConfigDict
 ) -> None:
     # A file with no name, which no kill can leave behind.
-    with tempfile.TemporaryFile(dir=folder if is_local(folder) else None) as scratch:
+    with tempfile.TemporaryFile(dir=folder) as scratch:
         places: dict[str, tuple[int, int]] = {}  # of each JPEG in it: length and offset
         pixels: dict[str, str] = {}
         writing = threading.Lock()

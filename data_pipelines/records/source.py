@@ -7,7 +7,8 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import IO
+from functools import cached_property
+from typing import IO, Any
 
 import fsspec
 import numpy as np
@@ -15,7 +16,7 @@ from jaxtyping import Float
 
 from data_pipelines.common.limits import read_limited
 from data_pipelines.common.outputs import ANNOTATION_FILES
-from data_pipelines.common.storage import absolute, file_stamp
+from data_pipelines.common.storage import absolute, file_stamp, is_local
 from data_pipelines.errors import UserError
 
 _ANNOTATIONS = re.compile(ANNOTATION_FILES, re.I)
@@ -114,7 +115,25 @@ class _Folder:
         return self._files.size(f"{self._folder}/{path}")
 
     def stamp(self, path: str) -> str:
-        return _stamp(self._files, f"{self._folder}/{path}")
+        return file_stamp(f"{self._folder}/{path}")
+
+
+class _Bucket(_Folder):
+    """One listing answers for every file, which would otherwise cost a request or three."""
+
+    @cached_property
+    def _listing(self) -> dict[str, dict[str, Any]]:
+        found = self._files.find(self._folder, detail=True)
+        return {posixpath.relpath(path, self._folder): entry for path, entry in found.items()}
+
+    def exists(self, path: str) -> bool:
+        return path in self._listing
+
+    def size(self, path: str) -> int:
+        return self._listing[path]["size"]
+
+    def stamp(self, path: str) -> str:
+        return repr(sorted(self._listing[path].items()))
 
 
 class _Zip:
@@ -147,7 +166,7 @@ def _stamp(files: fsspec.AbstractFileSystem, path: str) -> str:
 def open_source(name: str) -> Source:
     files, path = fsspec.url_to_fs(str(absolute(name)))
     if files.isdir(path):
-        return Source(name, _Folder(files, path))
+        return Source(name, (_Folder if is_local(absolute(name)) else _Bucket)(files, path))
     if not files.exists(path):
         raise UserError(f"{name} does not exist. --data takes a folder or zip in SK-VG's layout.")
     try:

@@ -29,6 +29,11 @@ def compiler_options(training: bool) -> dict[str, Any]:
     return {}
 
 
+def cores_for_input() -> float:
+    """The share of the host's cores that the model leaves free."""
+    return 0.5 if on_cpu() else 1
+
+
 def device_bytes() -> int:
     """An accelerator's memory, or that of a small one if the target is not attached."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 16 * 2**30)

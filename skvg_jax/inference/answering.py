@@ -23,7 +23,7 @@ from data_pipelines.dataset.splits import PreparedSplit
 from data_pipelines.records.scenes import Query, Scene, Story
 from skvg_jax.core import sharding
 from skvg_jax.core.parameters import Parameters, parameters_of, with_parameters
-from skvg_jax.core.platform import compiler_options, compute_dtype, on_cpu
+from skvg_jax.core.platform import compiler_options, compute_dtype, cores_for_input, on_cpu
 from skvg_jax.method import Answer, Clue, Method
 from skvg_jax.models.network import Candidates, Network
 
@@ -117,7 +117,7 @@ class NetworkMethod(Method):
         steps = range(loader.sampler.steps_per_epoch)
         images = -(-loader.sampler.layout.images // self._mesh.size) * self._mesh.size
         running: list[tuple[Any, list[Scene]]] = []
-        with loader.batches(steps, sharding.host_share(images)) as batches:
+        with loader.batches(steps, sharding.host_share(images), cores_for_input()) as batches:
             for step, share in enumerate(track(batches, f"Answering {split.name}", len(steps))):
                 batch = sharding.assemble(share, self._mesh)
                 features = self._encode_image(self._parameters, batch.images, batch.frames)

@@ -24,7 +24,7 @@ from data_pipelines.errors import UserError
 from skvg_jax.core import sharding
 from skvg_jax.core.hosts import is_first_host, wait_for_hosts
 from skvg_jax.core.parameters import parameters_of
-from skvg_jax.core.platform import compute_dtype
+from skvg_jax.core.platform import compute_dtype, cores_for_input
 from skvg_jax.inference import checkpoints
 from skvg_jax.inference.answering import NetworkMethod
 from skvg_jax.inference.collecting import collect_answers
@@ -93,7 +93,7 @@ class Trainer:
             stack.callback(saver.wait)
             signals = stack.enter_context(stop_requests())
             batches = stack.enter_context(
-                self.loader.batches(steps, sharding.host_share(self.images))
+                self.loader.batches(steps, sharding.host_share(self.images), cores_for_input())
             )
             log = MetricsLog(run, progress.step) if is_first_host() else None
             if log:

@@ -1,12 +1,13 @@
 """Averages over the steps since the last entry, written to `metrics.jsonl` and TensorBoard."""
 
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from data_pipelines.common.json_files import json_lines
-from data_pipelines.common.storage import is_local, replace_text
+from data_pipelines.common.storage import absolute, copy_files, is_local, replace_text
 from skvg_jax.inference.runs import Run
 
 
@@ -45,17 +46,27 @@ class MetricsLog:
         self._file = run.metrics_file
         self._lines = list(json_lines(e for e in run.metrics() if e["step"] <= steps_done))
         replace_text(self._file, self._lines)
-        self._board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=steps_done + 1)
+        # Its writer can hang on a bucket, which therefore gets copies of a local folder.
+        self._events = self._written = run.folder / "tensorboard"
+        if not is_local(self._events):
+            self._scratch = tempfile.TemporaryDirectory()
+            self._written = absolute(self._scratch.name)
+        self._board = SummaryWriter(str(self._written), purge_step=steps_done + 1)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         self._lines.extend(json_lines([{"step": step, **values}]))
+        for name, value in values.items():
+            self._board.add_scalar(name, value, step)
         if is_local(self._file):
             with self._file.open("a") as file:
                 file.write(self._lines[-1])
         else:  # an object in a bucket cannot be appended to
             self._file.write_text("".join(self._lines))
-        for name, value in values.items():
-            self._board.add_scalar(name, value, step)
+            self._board.flush()
+            copy_files(self._written, self._events)
 
     def close(self) -> None:
         self._board.close()
+        if not is_local(self._events):
+            copy_files(self._written, self._events)
+            self._scratch.cleanup()

@@ -10,6 +10,7 @@ import safetensors.numpy
 from ml_collections import ConfigDict
 
 from data_pipelines.common.hub import converted_once, model_file
+from data_pipelines.common.storage import local_copy
 from data_pipelines.errors import UserError, listing
 from skvg_jax.core.parameters import Parameters
 from skvg_jax.weights import bert
@@ -98,10 +99,11 @@ def write_converted(
 
 
 def pretrained(config: ConfigDict, wanted: Mapping[str, Any]) -> Parameters:
-    """From a converted folder, a local `.pth`, or OWNER/REPOSITORY/FILE.pth on the Hub."""
+    """From a converted folder or a `.pth`, local or in a bucket, or the Hub's OWNER/NAME/FILE."""
     source = config.pretrained.glip
     if source == "random":
         return {}
+    source = local_copy(source)
     folder = Path(source).expanduser()
     if not folder.is_dir():
         folder = _fetch_and_convert(source, wanted)
