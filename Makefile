@@ -27,7 +27,7 @@ install: .venv/installed
 	touch $@
 
 # Where micromamba is at hand, spaCy's model comes from conda-forge. Elsewhere it is fetched
-# on first use.
+# on first use. The demo's test needs a Chromium: the machine's, Debian's or Playwright's.
 .venv/installed-dev: .venv/installed requirements-dev.txt
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt
 	if command -v micromamba > /dev/null; then \
@@ -36,4 +36,8 @@ install: .venv/installed
 	    cp -R $$(find .venv/spacy-model -type d -name 'en_core_web_sm*' -prune) \
 	        .venv/lib/python3*/site-packages; \
 	fi
+	if command -v chromium > /dev/null; then true; \
+	elif [ $$(id -u) = 0 ] && command -v apt-get > /dev/null; then \
+	    apt-get update -qq && apt-get install -y -qq chromium > /dev/null; \
+	else $(BIN)/playwright install --only-shell chromium; fi
 	touch $@

@@ -3,7 +3,7 @@
 import numpy as np
 
 from skvg_jax.config import base_config
-from skvg_jax.method import Answer, Method
+from skvg_jax.method import Answer, Clue, Method
 
 
 class RedFinder(Method):
@@ -25,7 +25,15 @@ class RedFinder(Method):
             "nan": [box * np.nan],
             "short": [],
         }
+        if "ghost" in story.queries[0].text:
+            return [Answer(np.zeros((0, 4)), np.zeros(0), (Clue(story.text),))]
         return [Answer(np.array([found]), np.ones(1)) for found in boxes[self.fault]]
+
+    def cast(self, features, story):
+        """The story's first word names the red box."""
+        name = story.split()[0]
+        found = {"cast": {name: tuple(features[0])}, "mentions": {name: ((0, len(name)),)}}
+        return Answer(np.zeros((0, 4)), np.zeros(0), **found)
 
 
 def load(config):

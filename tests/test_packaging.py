@@ -13,6 +13,8 @@ COMMANDS = [
     "convert",
     "reproduce",
     "export",
+    "curves",
+    "demo",
     "link",
     "train_reader",
 ]
