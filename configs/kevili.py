@@ -35,7 +35,7 @@ def get_config(variant: str = "") -> ConfigDict:
         dropout=0.1,
         smooth_l1_beta=0.01,
         giou_weight=1.0,
-        from_scratch=False,  # aids for a model with no pretrained weights; see docs/methods.md
+        from_scratch=False,  # aids for a model with random weights; see docs/small-models.md
     )
 
     config.batch_size = 64

@@ -47,7 +47,7 @@ def get_config(variant: str = "") -> ConfigDict:
         prior=0.01,  # how likely random weights find a match
         alignment_loss="focal",  # or cross_entropy, as in equation 4
         queries_at_once=0,  # of each image's, through the tower together; 0 is as many as fit
-        from_scratch=False,  # aids for a model with no pretrained weights; see docs/methods.md
+        from_scratch=False,  # aids for a model with random weights; see docs/small-models.md
     )
     if chosen["start"] == "large":
         config.pretrained.glip = "GLIPModel/GLIP/glip_large_model.pth"

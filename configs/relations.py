@@ -18,24 +18,13 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     config = load_config(f"quickstart:{chosen['method']},{chosen['text']}")
     config.data.update(generator="varied", generated=(12000, 50, 200))
-    config.model.bert.update(depth=5, hidden=128)
-    # With AdamW, neither model gets past guessing on a relation in this many steps.
-    config.optimizer.update(factory="skvg_jax.training.optimizer:muon", learning_rate=2e-3)
-
     if config.method == "levilm":
-        config.data.update(sides=(64, 64), canvases=((64, 64),))
-        config.model.update(fusion_width=64, fusion_heads=2)
-        config.update(batch_size=80, total_steps=8000, validate_every=500)
-        config.optimizer.rates = (
-            ("heads/(box|log_|bias|level)", 5.0),
-            ("swin|fpn|dyconv", 0.5),
-            ("words", 2.0),
-            ("", 1.0),
-        )
+        config.model.bert.depth = 5
+        config.update(batch_size=80, total_steps=8000)
     else:
         config.data.canvases = ((96, 96),)
         config.model.bert.depth = 4
         config.model.update(from_scratch=False, heads=4, knowledge_layers=2, interaction_layers=2)
         config.update(batch_size=160, total_steps=16000)
-        config.optimizer.learning_rate = 1e-3
+        config.optimizer.update(factory="skvg_jax.training.optimizer:muon", learning_rate=1e-3)
     return config

@@ -43,8 +43,8 @@ def count_flops(jaxpr: core.Jaxpr) -> int:
             taps = math.prod(kernel) // kernel[parameters["dimension_numbers"].rhs_spec[0]]
             total += 2 * math.prod(result) * taps // math.prod(parameters["lhs_dilation"])
         elif fused := re.match("dot_product_attention_(fwd|bwd)", name):
-            queries, keys = shapes[:2]
-            total += {"fwd": 4, "bwd": 8}[fused[1]] * math.prod(queries) * keys[1]
+            sources = equation.invars[1].aval.shape[1]
+            total += {"fwd": 4, "bwd": 8}[fused[1]] * math.prod(shapes[0]) * sources
         elif name == "shard_map":
             total += count_flops(parameters["jaxpr"]) * parameters["mesh"].size
         else:

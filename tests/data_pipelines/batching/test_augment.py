@@ -1,12 +1,17 @@
+import io
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from PIL.ImageEnhance import Brightness, Color, Contrast
 
-from data_pipelines.batching.augment import augmented_view, plain_view
+from data_pipelines.batching.augment import _recoloured, augmented_view, plain_view
 from data_pipelines.batching.directions import can_be_mirrored, flip_scene, swap_sides
 from data_pipelines.batching.geometry import canvas_for, resized
+from data_pipelines.records.images import decode_jpeg, stored_jpeg
 from data_pipelines.records.scenes import Query, Scene, Story
 from skvg_jax.config import load_config
+from tests.commands import ROOT
 
 
 @pytest.mark.parametrize(
@@ -152,3 +157,24 @@ def test_every_shape_of_picture_has_a_canvas(name):
     for size in sizes:
         (height, width), picture = canvas_for(size, config), resized(size, config.sides)
         assert 1 <= picture[0] <= width and 1 <= picture[1] <= height
+
+
+@pytest.mark.parametrize("flip", [0.0, 1.0])
+def test_a_jpeg_decoded_at_half_its_size_has_nearly_predicts_pixels(flip):
+    photo = Image.open(ROOT / "docs/grace_hopper.jpg").resize((1333, 750))
+    jpeg, config = stored_jpeg(photo, 1333), load_config("kevili").data
+    config.augment.update(flip=flip, crop=0.0, colour=0.0, sides=())
+    scene = Scene("", photo.size, (Story("Tom waits.", (Query("Tom", box=(0, 0, 9, 9)),)),))
+    lazy, rng = Image.open(io.BytesIO(jpeg)), np.random.default_rng(0)
+    quick = np.asarray(augmented_view(scene, lazy, (384, 640), config, rng).picture, int)
+    exact = np.asarray(plain_view(scene, decode_jpeg(jpeg), config).picture)
+    assert lazy.width == 667
+    assert np.abs((quick[:, ::-1] if flip else quick) - exact).mean() < 2
+
+
+@pytest.mark.parametrize("factors", [(0.6, 1.4, 1.0), (1.4, 0.6, 1.3), (1.0, 1.0, 0.6)])
+def test_recolouring_is_pillows_three_enhancers(factors):
+    photo = expected = Image.open(ROOT / "docs/grace_hopper.jpg")
+    for enhancer, factor in zip((Brightness, Contrast, Color), factors, strict=True):
+        expected = enhancer(expected).enhance(factor)
+    assert np.abs(np.asarray(_recoloured(photo, *factors), int) - expected).mean() < 2

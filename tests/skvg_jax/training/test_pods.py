@@ -4,12 +4,15 @@ import re
 import shutil
 import signal
 import socket
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from data_pipelines.errors import UserError
 from skvg_jax.config import load_config
+from skvg_jax.experiments.train_and_test import plan_experiment
+from skvg_jax.inference.runs import Run
 from skvg_jax.training.dry_run import dry_run
 from tests.commands import finish, refusal, run, start
 from tests.runs import arguments, best_boxes, logged, reference_run, saved_steps, wait_until
@@ -55,6 +58,20 @@ def test_a_run_moves_from_two_processes_to_one_and_back(disrupted_model, tmp_pat
     run(*arguments(model, tmp_path, total_steps=4, validate_every=3))
     table = run_two(*arguments(model, tmp_path, fsdp=4))
     assert_like_reference(model, tmp_path, table)
+
+
+def test_a_run_keeps_the_layout_of_the_devices_that_it_began_on(tmp_path):
+    def plan(devices):
+        with mock.patch("jax.device_count", return_value=devices):
+            config = load_config("tests/tiny.py", ["--config.batch_size=64"])
+            return plan_experiment(config, Run(str(tmp_path)))
+
+    config, data, trainer = plan(8)
+    assert trainer.loader.sampler.layout == (8, 2, 4, 4)
+    assert plan(1)[2].loader.sampler.layout == (6, 2, 5, 1)
+    Run(str(tmp_path)).save_config(config, data.digest)
+    (tmp_path / "predictions.jsonl").touch()
+    assert plan(1)[2].loader.sampler.layout == (8, 2, 4, 4)
 
 
 def test_evaluate_on_two_processes_counts_every_query_once():

@@ -15,11 +15,14 @@ from data_pipelines.dataset.cache import source_of
 from data_pipelines.errors import UserError
 from skvg_jax import reproduce
 from skvg_jax.config import load_config
+from skvg_jax.experiments import train_and_test
 from skvg_jax.experiments.train_and_test import run_experiment
 from skvg_jax.inference.checkpoints import read_progress
 from skvg_jax.inference.runs import Run
 from skvg_jax.scoring import published
+from skvg_jax.scoring.criteria import Row, label_of, percent_of
 from skvg_jax.training import loop
+from skvg_jax.training.optimizer import muon
 from tests.commands import call, finish, refusal, run, start
 from tests.runs import arguments, last_state, logged, reference_run, saved_steps, wait_until
 
@@ -178,6 +181,7 @@ def test_a_save_that_finds_no_room_says_so_and_spares_the_last_checkpoint(finish
 def test_the_ten_settings_give_26_rows_and_are_not_run_twice(tmp_path, monkeypatch):
     small = ["data.generated=(20,3,7)", "total_steps=1", "model.tower_layers=1", "batch_size=10"]
     small += ["eval_batch_size=10", "model.swin.depths=(0,0,0,0)", "model.bert.depth=0"]
+    small.append("optimizer.factory=")
     small.append("model.from_scratch=False")  # a model with aids has no published twin
     command = ["skvg_jax.reproduce", "--toy", "--workdir", tmp_path, "--format", "json"]
     command += [f"--config.{override}" for override in small]
@@ -192,6 +196,37 @@ def test_the_ten_settings_give_26_rows_and_are_not_run_twice(tmp_path, monkeypat
     assert (len(stamps), len(rows), len(both)) == (10, 26, 2 * 26 + 5)
     assert both[:52:2] == rows
     assert [row["overall"] for row in both[47:52:2]] == [72.57, 71.93, 77.31]
+
+
+def test_reproduce_checks_every_row_first_and_averages_the_ablations_seeds(tmp_path, monkeypatch):
+    command = ["--relations", "--seeds", 2, "--workdir", tmp_path, "--format", "json"]
+    command += ["--config.data.generated=(20,3,7)", "--config.model.bert.depth=0"]
+    ran = []
+
+    def scored_by_seed(config, run):
+        ran.append(run.folder.name)
+        samples = {"overall": np.array([config.seed / 10])}
+        return [Row(label_of(config)[0], "H", percent_of(samples), {}, samples=samples)]
+
+    monkeypatch.setattr(train_and_test, "run_experiment", scored_by_seed)
+    with pytest.raises(UserError, match="do not divide"):  # only LeViLM's batch is too small
+        call(reproduce, *command, "--config.microbatches=32")
+    assert not ran
+    rows = json.loads(call(reproduce, *command))
+    assert len(set(ran)) == 10
+    assert [(row["text"], row["overall"], row["runs"]) for row in rows] == [
+        (text, 5, 2) for text in ("Q", "Q+K", "Q", "Q+K", "Q+K+S")
+    ]
+
+
+def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam():
+    rng = np.random.default_rng(0)
+    gradient = np.float32(rng.normal(size=(32, 64)) * np.geomspace(1, 0.05, 32)[:, None])
+    gradients = {"mlp/up/kernel": gradient, "words": gradient}
+    optimizer, zeros = muon(lambda step: 1.0), jax.tree.map(np.zeros_like, gradients)
+    updates, _ = optimizer.update(gradients, optimizer.init(zeros), zeros)
+    assert np.linalg.cond(updates["mlp/up/kernel"]) < 2 < 10 < np.linalg.cond(gradient)
+    assert np.abs(updates["words"]).std() < 0.01
 
 
 def test_a_config_can_replace_adamw(tmp_path):
