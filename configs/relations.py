@@ -19,8 +19,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config = load_config(f"quickstart:{chosen['method']},{chosen['text']}")
     config.data.update(generator="varied", generated=(12000, 50, 200))
     if config.method == "levilm":
-        config.model.bert.depth = 5
-        config.update(batch_size=80, total_steps=8000)
+        config.update(batch_size=60, total_steps=6000)
+        config.optimizer.learning_rate = 3e-3
     else:
         config.data.canvases = ((96, 96),)
         config.model.bert.depth = 4

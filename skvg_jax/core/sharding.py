@@ -76,6 +76,11 @@ class _Shard(nnx.Param):
         whole = jax.lax.all_gather(super().get_value(), "fsdp", axis=self.axis, tiled=True)
         return whole[index]
 
+    def __getattr__(self, name: str) -> Any:
+        """Or `kernel.sum()` would be the shard's."""
+        of_arrays = not name.startswith("_") and hasattr(np.ndarray, name)
+        return getattr(self.get_value(), name) if of_arrays else super().__getattr__(name)
+
 
 def gathered_on_use(shards: Parameters, specs: Mapping[str, PartitionSpec]) -> Parameters:
     """For `with_parameters`, inside `on_each_device`."""
