@@ -51,16 +51,16 @@ def _shrink_kevili(config: ConfigDict) -> None:
 def _shrink_levilm(config: ConfigDict, regime: str) -> None:
     # On a smaller picture no anchor is near a figure's centre, and centerness caps every score.
     config.data.update(sides=(64, 64), canvases=((64, 64),))
-    config.model.bert.update(depth=3, hidden=128)
+    config.model.bert.hidden = 64
     config.model.swin.update(width=16, depths=(0, 1, 0, 0), head_width=16, window=4, drop_path=0.0)
     config.model.update(width=32, levels=3, drop_block=0.0, norm_groups=4)
-    config.model.update(tower_layers=1, fusion_width=64, fusion_heads=2)
-    config.update(total_steps=0 if regime == "zs" else 3000, validate_every=500)
-    config.optimizer.update(factory="skvg_jax.training.optimizer:muon", learning_rate=2e-3)
+    config.model.update(tower_layers=1, fusion_width=32, fusion_heads=1)
+    config.total_steps = 0 if regime == "zs" else 8000
     if regime != "lp":
         config.optimizer.rates = (
-            ("heads/(box|log_|bias|level)", 5.0),
-            ("swin|fpn|dyconv", 0.5),
-            ("words", 2.0),
+            ("heads/(box|log_|bias|level)", 10.0),
+            ("swin|fpn|dyconv", 0.3),
+            ("words", 3.0),
+            ("bert|text_layer", 2.5),
             ("", 1.0),
         )

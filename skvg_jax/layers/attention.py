@@ -56,8 +56,7 @@ class Attention(nnx.Module):
         if mask is not None:
             padding = jnp.where(mask, 0, MASKED)[..., None, None, :]
             bias = padding if bias is None else bias + padding
-        drops = rngs is not None and self.dropout > 0
-        if platform() == "gpu" and shared and not drops and gpu.can_fuse_attention(q, k):
+        if platform() == "gpu" and shared and rngs is None and gpu.can_fuse_attention(q, k):
             mixed = gpu.fused_attention(q, k, v, bias)
         else:
             q, k, v = (x.swapaxes(-2, -3) for x in (q * q.shape[-1] ** -0.5, k, v))

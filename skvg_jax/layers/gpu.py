@@ -23,7 +23,8 @@ def fused_attention(
 ) -> Float[Array, "*batch targets heads depth"]:
     *batch, targets, _, _ = queries.shape
     if bias is not None:
-        whole = jnp.broadcast_to(bias, (*batch, 1, targets, keys.shape[-3]))
+        # Rounding errors of a larger mask could overflow the exponent in a row of pure padding.
+        whole = jnp.broadcast_to(bias.clip(min=-3e4), (*batch, 1, targets, keys.shape[-3]))
         bias = whole.reshape(-1, 1, *whole.shape[-2:]).astype(queries.dtype)
     q, k, v = (x.reshape(-1, *x.shape[-3:]) for x in (queries, keys, values))
     mixed = jax.nn.dot_product_attention(q, k, v, bias, implementation="cudnn")

@@ -181,7 +181,6 @@ def test_a_save_that_finds_no_room_says_so_and_spares_the_last_checkpoint(finish
 def test_the_ten_settings_give_26_rows_and_are_not_run_twice(tmp_path, monkeypatch):
     small = ["data.generated=(20,3,7)", "total_steps=1", "model.tower_layers=1", "batch_size=10"]
     small += ["eval_batch_size=10", "model.swin.depths=(0,0,0,0)", "model.bert.depth=0"]
-    small.append("optimizer.factory=")
     small.append("model.from_scratch=False")  # a model with aids has no published twin
     command = ["skvg_jax.reproduce", "--toy", "--workdir", tmp_path, "--format", "json"]
     command += [f"--config.{override}" for override in small]
