@@ -3,6 +3,7 @@
 import math
 import re
 import timeit
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,9 @@ def count_flops(jaxpr: core.Jaxpr) -> int:
     total = 0
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, equation.params
-        shapes = [getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)]
+        shapes: list[Any] = [
+            getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)
+        ]
         if name == "dot_general":
             left, _, result = shapes
             (contracted, _), _ = parameters["dimension_numbers"]
@@ -43,8 +46,8 @@ def count_flops(jaxpr: core.Jaxpr) -> int:
             taps = math.prod(kernel) // kernel[parameters["dimension_numbers"].rhs_spec[0]]
             total += 2 * math.prod(result) * taps // math.prod(parameters["lhs_dilation"])
         elif fused := re.match("dot_product_attention_(fwd|bwd)", name):
-            sources = equation.invars[1].aval.shape[1]
-            total += {"fwd": 4, "bwd": 8}[fused[1]] * math.prod(shapes[0]) * sources
+            queries, (_, sources, _, _), *_ = shapes
+            total += {"fwd": 4, "bwd": 8}[fused[1]] * math.prod(queries) * sources
         elif name == "shard_map":
             total += count_flops(parameters["jaxpr"]) * parameters["mesh"].size
         else:
