@@ -68,8 +68,8 @@ def main() -> None:
         # The last row needs the most, and what it lacks should not show only after days.
         for run, config in zip(runs[::-1], configs[::-1], strict=True):
             _, data, _ = plan_experiment(config, run)
-        if arguments.published:
-            check_is_skvg_test("test", data.split("test").records)
+            if arguments.published:
+                check_is_skvg_test("test", data.split("test").records)
         rows = []
         for run, config in zip(runs, configs, strict=True):
             _log.info("Setting %s", run.folder.name)

@@ -18,7 +18,7 @@ def test_overrides_take_the_type_of_what_they_replace():
 @pytest.mark.parametrize(
     ("spec", "override", "message"),
     [
-        ("kevilli", "seed=0", "one of: cast, kevili, levilm, quickstart, vlm"),
+        ("kevilli", "seed=0", "one of: cast, kevili, levilm, quickstart, relations, vlm"),
         ("levilm:ft,qsk", "seed=0", r"at most one of ft\|lp\|zs"),
         ("levilm:ft,lp", "seed=0", "Unknown variant"),
         ("kevili", "batchsize=8", "Did you mean batch_size"),

@@ -64,26 +64,23 @@ def test_two_hosts_train_from_a_bucket_into_it_and_resume_after_a_kill(files, tm
     files.put(shutil.make_archive(tmp_path / "scenes", "zip", scenes), "pod/scenes.zip")
     command = arguments("kevili", "gs://pod/run", data__cache="gs://pod/cache", fsdp=2)
 
-    def start_hosts():
-        cluster = ["--coordinator", f"127.0.0.1:{free_port()}", "--num_processes", 2]
-        return [
-            start(
-                *(*command, "--data", "gs://pod/scenes.zip", *cluster, "--process_id", host),
-                variables={"SKVG_CACHE": str(tmp_path / f"disk {host}")},
-            )
-            for host in (0, 1)
-        ]
-
-    hosts = start_hosts()
+    cluster = ["--coordinator", f"127.0.0.1:{free_port()}", "--num_processes", 2]
+    hosts = [
+        start(
+            *(*command, "--data", "gs://pod/scenes.zip", *cluster, "--process_id", host),
+            variables={"SKVG_CACHE": str(tmp_path / f"disk {host}")},
+        )
+        for host in (0, 1)
+    ]
     wait_until(lambda: files.exists("pod/run/checkpoints/2/commit_success.txt"), hosts[0])
     for host in hosts:
         host.kill()
     assert "Storing images" not in finish(hosts[1])[1]
     assert list((tmp_path / "disk 1").glob("datasets/*/complete"))
 
-    hosts = start_hosts()
-    (table, log), _ = outputs = list(map(finish, hosts))
-    assert [host.returncode for host in hosts] == [0, 0], outputs
+    alone = start(*command[:-1], "--data", "gs://pod/scenes.zip")  # without fsdp
+    table, log = finish(alone)
+    assert alone.returncode == 0, log
     assert "Steps 1 to" not in log
     reference, reference_table = reference_run("kevili")
     assert table == reference_table

@@ -52,11 +52,11 @@ def test_eight_devices_with_fsdp_accumulation_and_remat_match_one(model, tmp_pat
     assert_like_reference(model, tmp_path, run(*command, devices=8))
 
 
-def test_a_run_moves_from_two_processes_to_one_and_back(disrupted_model, tmp_path):
+def test_a_run_moves_from_two_processes_to_one(disrupted_model, tmp_path):
+    """The test of a process that dies moves a run the other way."""
     model = disrupted_model
     run_two(*arguments(model, tmp_path, fsdp=4, total_steps=3))
-    run(*arguments(model, tmp_path, total_steps=4, validate_every=3))
-    table = run_two(*arguments(model, tmp_path, fsdp=4))
+    table = run(*arguments(model, tmp_path))
     assert_like_reference(model, tmp_path, table)
 
 

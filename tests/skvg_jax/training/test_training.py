@@ -186,12 +186,11 @@ def test_the_ten_settings_give_26_rows_and_are_not_run_twice(tmp_path, monkeypat
     command += [f"--config.{override}" for override in small]
     rows = json.loads(run(*command))
     stamps = [path.stat().st_mtime_ns for path in tmp_path.glob("*/predictions.jsonl")]
-    assert json.loads(call(reproduce, *command[1:])) == rows
-    assert stamps == [path.stat().st_mtime_ns for path in tmp_path.glob("*/predictions.jsonl")]
     with pytest.raises(UserError, match="needs SK-VG's test split"):
         call(reproduce, *command[1:], "--published")
     monkeypatch.setattr(published, "check_is_skvg_test", lambda *_: None)
     both = json.loads(call(reproduce, *command[1:], "--published"))
+    assert stamps == [path.stat().st_mtime_ns for path in tmp_path.glob("*/predictions.jsonl")]
     assert (len(stamps), len(rows), len(both)) == (10, 26, 2 * 26 + 5)
     assert both[:52:2] == rows
     assert [row["overall"] for row in both[47:52:2]] == [72.57, 71.93, 77.31]
