@@ -15,6 +15,7 @@ def learning_curves(runs: Mapping[str, Metrics]) -> Figure:
             entries = [entry for entry in metrics if name in entry]
             axes.plot([e["step"] for e in entries], [e[name] for e in entries], marker=".")
         axes.set(xlabel="step", ylabel=name)
+        axes.locator_params("x", nbins=5)
     if len(runs) > 1:
         for text in figure.legend(axes.lines, runs, loc="outside right upper").get_texts():
             text.set_parse_math(False)
