@@ -76,6 +76,7 @@ def test_two_hosts_train_from_a_bucket_into_it_and_resume_after_a_kill(files, tm
     for host in hosts:
         host.kill()
     assert "Storing images" not in finish(hosts[1])[1]
+    assert files.glob("pod/cache/datasets/*/complete")
     assert list((tmp_path / "disk 1").glob("datasets/*/complete"))
 
     alone = start(*command[:-1], "--data", "gs://pod/scenes.zip")  # without fsdp
