@@ -20,6 +20,7 @@ CASES = (
     *("kevili_train", "kevili_eval", "levilm_train", "levilm_eval"),
     *("kevili_train_one_query", "kevili_eval_one_query"),
     *("kevili_train_sharing_peer", "kevili_eval_sharing_peer"),
+    "kevili_train_epoch",
 )
 # By model and training: scenes, and images with one query each, on a CPU and on an accelerator.
 _IMAGES = {
@@ -116,6 +117,8 @@ def work_of(case: str, accelerated: bool) -> tuple[Work, Work]:
     """Ours and the peer's, for 16:9 stills. A CPU gets batches that fit 24 GB of memory."""
     model, training = case[:6], "train" in case
     scenes, singles = _IMAGES[model, training][accelerated]
+    if "epoch" in case:
+        scenes, steps = (scenes, 40) if accelerated else (scenes // 2, 1)
     parts = 10 * scenes // singles if training else 1  # as many queries an update as ours
     if model == "levilm":
         return (
@@ -126,6 +129,8 @@ def work_of(case: str, accelerated: bool) -> tuple[Work, Work]:
     one_query = shared._replace(images=singles, shape=Shape((384, 640), 1, 1, 88, 16))
     parts = 1 if "one_query" in case else parts
     published = one_query._replace(shape=Shape((640, 640), 1, 1, 256, 32), parts=parts)
+    if "epoch" in case:
+        return shared._replace(steps=steps), published._replace(steps=steps * parts)
     return (
         one_query if "one_query" in case else shared,
         shared if "sharing_peer" in case else published,

@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from benchmarks.epoch import Epoch
 from benchmarks.workload import Program, Work, make_batch
 from skvg_jax.config import load_config
 from skvg_jax.core import sharding
 from skvg_jax.core.parameters import Parameters, parameters_of
-from skvg_jax.core.platform import compute_dtype
+from skvg_jax.core.platform import compute_dtype, cores_for_input
 from skvg_jax.inference.answering import compile_stages, for_inference
 from skvg_jax.inference.initialise import abstract_network
 from skvg_jax.training.flops import count_flops, peak_flops
@@ -30,12 +31,14 @@ def program(work: Work, setting: str) -> Program:
         optimizer = make_optimizer(parameters, 10**6, config.optimizer)
         train_step = make_train_step(network, optimizer, mesh, config.microbatches)
         state = new_state(parameters, optimizer, state_shapes(parameters, optimizer, mesh))
-        stop_flags, weight = np.zeros(work.images, np.int32), np.float32(1 / work.queries)
-        flops = model_flops(train_step, state, batch, stop_flags, weight)
+        stop_flags, weight = np.zeros(work.images, np.int32), np.float32(1 / batch.indices.size)
+        flops = max(work.steps, 1) * model_flops(train_step, state, batch, stop_flags, weight)
+        epoch = Epoch(work) if work.steps else None
 
         def call(update: bool) -> Any:
             nonlocal state
-            state, metrics = train_step(state, batch, stop_flags, weight, config.remat)
+            for its_batch in epoch.our_batches(cores_for_input()) if epoch else [batch]:
+                state, metrics = train_step(state, its_batch, stop_flags, weight, config.remat)
             return metrics["loss"]
     else:
         encode_image, propose = compile_stages(network, mesh)

@@ -1,12 +1,17 @@
 """The PyTorch side: KeViLI from transformers' and torch's own layers, and Grounding DINO Tiny."""
 
+import os
 from pathlib import Path
+from typing import Any, cast
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 from transformers.models.detr import modeling_detr
 
+from benchmarks.epoch import Epoch
 from benchmarks.workload import Program, Work, make_batch
 from data_pipelines.batching.batch import Batch
 
@@ -114,11 +119,12 @@ def program(work: Work, setting: str) -> Program:
         for module in model.modules():
             if type(module).__name__ in _REPEATED_LAYERS:
                 module.compile(dynamic=False)
-    on_host = [torch.as_tensor(array) for array in make_batch(work)._replace(seeds=0)]
+    on_host = _tensors([make_batch(work)])
     on_host = [array.pin_memory() if device == "cuda" else array for array in on_host]
+    loader = _loader(work, device) if work.steps else None
     autocast = torch.autocast(device, torch.bfloat16, enabled="bfloat16" in setting)
 
-    def call(update: bool) -> Tensor:
+    def step(on_host: list[Tensor], update: bool) -> Tensor:
         torch.compiler.cudagraph_mark_step_begin()
         with torch.inference_mode(not work.training), autocast:
             batch = Batch._make(array.to(device, non_blocking=True) for array in on_host)
@@ -133,9 +139,33 @@ def program(work: Work, setting: str) -> Program:
             optimizer.zero_grad()
         return result
 
+    def call(update: bool) -> Tensor:
+        if not loader:
+            return step(on_host, update)
+        for number, batch in enumerate(loader, 1):
+            result = step(batch, number % work.parts == 0)
+        return result
+
     def profiler(folder: Path) -> torch.profiler.profile:
         write = torch.profiler.tensorboard_trace_handler(str(folder), use_gzip=True)
         return torch.profiler.profile(on_trace_ready=write)
 
     peak = torch.cuda.max_memory_allocated if device == "cuda" else lambda: None
     return Program(call, Tensor.cpu, peak, profiler, torch.cuda.empty_cache)
+
+
+def _loader(work: Work, device: str) -> DataLoader:
+    return DataLoader(
+        cast(Any, Epoch(work)),
+        work.images,
+        shuffle=True,
+        num_workers=min(os.cpu_count() or 1, 16) if device == "cuda" else 1,
+        collate_fn=_tensors,
+        pin_memory=device == "cuda",
+        multiprocessing_context="fork",
+    )
+
+
+def _tensors(parts: list[Batch]) -> list[Tensor]:
+    whole = Batch._make(map(np.concatenate, zip(*parts, strict=True)))
+    return [torch.as_tensor(array) for array in whole._replace(seeds=0)]

@@ -33,7 +33,8 @@ class Job(NamedTuple):
     def __str__(self) -> str:
         model, training, images, shape, *_ = self.work
         sizes = f"{images}x{shape.stories}x{shape.queries}"
-        return f"{model}-{'train' if training else 'eval'}-{sizes}-{self.side}-{self.setting}"
+        task = "epoch" if self.work.steps else "train" if training else "eval"
+        return f"{model}-{task}-{sizes}-{self.side}-{self.setting}"
 
 
 class Timing(NamedTuple):
@@ -90,9 +91,8 @@ class Contest(contextlib.ExitStack):
     def start(self, job: Job, smaller: bool = False) -> None:
         work = job.work
         if smaller:
-            work = work._replace(
-                images=work.images // 2, parts=2 * work.parts if work.training else 1
-            )
+            parts = 2 * work.parts if work.training else 1
+            work = work._replace(images=work.images // 2, parts=parts, steps=2 * work.steps)
         run = job._replace(work=work)
         self._workers[job] = worker = self.enter_context(contextlib.closing(Worker(run)))
         if seconds := worker(_warm_up, run, wait=self._wait):
@@ -153,7 +153,7 @@ def _warm_up(job: Job) -> float:
 def _repeat() -> None:
     """The mean time of a batch, of which one in `parts` ends with an update."""
     calls = math.ceil(_SECONDS_A_REPEAT / _watch.seconds(1)) if _watch.accelerated else 1
-    parts = _watch.job.work.parts
+    parts = 1 if _watch.job.work.steps else _watch.job.work.parts  # an epoch has both kinds
     others = (parts - 1) * _watch.seconds(calls, update=False) if parts > 1 else 0
     _watch.times.append((others + _watch.seconds(calls)) / parts)
     _watch.program.rest()

@@ -20,10 +20,12 @@ class Work(NamedTuple):
     shape: Shape
     picture: tuple[int, int]  # height and width, within the canvas
     parts: int = 1  # batches whose gradients make one update
+    steps: int = 0  # batches of an epoch that is read from files; with 0, one batch is in memory
 
     @property
     def queries(self) -> int:
-        return self.images * self.shape.stories * self.shape.queries
+        """Of one call."""
+        return max(self.steps, 1) * self.images * self.shape.stories * self.shape.queries
 
 
 class Program(NamedTuple):

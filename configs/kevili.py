@@ -16,7 +16,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.label.update(method="KeViLI", training="trained", criteria=("-",))
 
     config.data.text = choose_variant(variant, text=("qk", "q"))["text"]
-    config.data.sides = (640, 640)
+    config.data.update(sides=(640, 640), stored_side=0)
     config.data.canvases = ((288, 640), (384, 640), (480, 640), (640, 480), (640, 640))
     config.data.augment.update(crop=0.5, colour=0.4, shift=True)
     config.data.augment.sides = tuple((side, side) for side in range(448, 641, 32))

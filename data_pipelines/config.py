@@ -18,7 +18,7 @@ def data_config() -> ConfigDict:
     config.box_format = "auto"  # as the dataset declares, or centre; see records/box_formats.py
     config.skip_invalid = False
     config.keep_leaked = False  # whether to train on images that are also in val or test
-    config.stored_side = 1333  # images are stored with no side longer than this
+    config.stored_side = 1333  # no stored image has a longer side; 0 is what the model can use
     config.cache = ""  # where prepared datasets go; by default $SKVG_CACHE or ~/.cache/skvg-jax
 
     # Text
@@ -42,6 +42,11 @@ def data_config() -> ConfigDict:
     config.augment.shift = False  # whether the picture lands anywhere on its canvas
     config.augment.sides = ()  # values to draw `sides` from
     return config
+
+
+def stored_side(config: ConfigDict) -> int:
+    """`config` is an experiment's `data` section."""
+    return config.stored_side or max(long for _, long in (config.sides, *config.augment.sides))
 
 
 def preparation_config(arguments: argparse.Namespace, text: str, coref: str) -> ConfigDict:

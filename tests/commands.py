@@ -3,6 +3,7 @@
 import atexit
 import io
 import os
+import socket
 import subprocess
 import sys
 from contextlib import redirect_stdout
@@ -11,6 +12,11 @@ from unittest import mock
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def call(command, *arguments):

@@ -12,7 +12,7 @@ import pytest
 
 from data_pipelines.dataset.cache import prepare, source_of
 from skvg_jax import train
-from skvg_jax.config import base_config
+from skvg_jax.config import base_config, load_config
 from skvg_jax.inference.loading import load_method
 from skvg_jax.inference.runs import Run
 from skvg_jax.scoring.predictions import read_predictions
@@ -77,5 +77,14 @@ def test_a_run_keeps_its_behaviour_under_a_config_with_later_settings(stored):
     config = run.config()
     assert config.data.keep_leaked
     config.data.keep_leaked = base_config().data.keep_leaked
+    run.keep_behaviour(config)
+    assert config.to_dict() == run.config().to_dict()
+
+
+def test_a_run_keeps_the_size_of_its_stored_images(stored):
+    run = Run(str(stored / "kevili"))
+    config = run.config()
+    config.data.stored_side = load_config("kevili").data.stored_side
+    assert config.to_dict() != run.config().to_dict()
     run.keep_behaviour(config)
     assert config.to_dict() == run.config().to_dict()

@@ -24,6 +24,7 @@ from data_pipelines.common.storage import (
     digest,
     replace_text,
 )
+from data_pipelines.config import stored_side
 from data_pipelines.dataset import links
 from data_pipelines.dataset.splits import PreparedDataset, PreparedSplit
 from data_pipelines.errors import UserError, listing
@@ -66,7 +67,7 @@ def prepare(config: ConfigDict) -> PreparedDataset:
     splits = annotations.read_annotations(source, config.box_format)
     images = sorted({record.image for records in splits.values() for record in records} - {""})
     key = digest(
-        [repr((FORMAT_VERSION, config.stored_side, config.box_format)).encode()],
+        [repr((FORMAT_VERSION, stored_side(config), config.box_format)).encode()],
         map(source.read, source.annotation_files),
         [_images_digest(source, images, config.cache)],
     )
@@ -161,7 +162,7 @@ def _build(
             except OSError as error:
                 return str(error) if image in str(error) else f"{image}: {error}", b""
             pixels[image] = pixel_digest(whole.image)
-            jpeg = stored_jpeg(photo.image, config.stored_side)
+            jpeg = stored_jpeg(photo.image, stored_side(config))
             with writing:
                 places[image] = len(jpeg), scratch.tell()
                 scratch.write(jpeg)

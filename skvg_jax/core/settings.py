@@ -24,7 +24,7 @@ _CHOICES = {
 _LENGTHS = {"data.sides": 2, "data.generated": 3}
 _AT_LEAST_ONE = (
     *("batch_size", "log_every", "checkpoint_every", "fsdp"),
-    *("data.stories_per_scene", "data.queries_per_story", "data.stored_side"),
+    *("data.stories_per_scene", "data.queries_per_story"),
 )
 
 

@@ -15,6 +15,7 @@ from PIL import Image
 from data_pipelines.batching.tokenization import check_texts
 from data_pipelines.common.limits import read_limited
 from data_pipelines.common.storage import read_file
+from data_pipelines.config import stored_side
 from data_pipelines.dataset.links import texts_of, with_analysis
 from data_pipelines.errors import UserError, blamed_on
 from data_pipelines.records.analysis import Span
@@ -160,7 +161,7 @@ class Grounder:
         if key not in self._features:
             image, size = decode()
             # The same round trip as in a prepared dataset, for the same boxes as `evaluate`.
-            stored = decode_jpeg(stored_jpeg(image, self.config.data.stored_side))
+            stored = decode_jpeg(stored_jpeg(image, stored_side(self.config.data)))
             if len(self._features) == _PHOTOS_KEPT:
                 del self._features[next(iter(self._features))]
             with blamed_on("The method failed on the photo"):

@@ -77,6 +77,9 @@ class Run:
             if stored[name] == value != given[name] == defaults[name]:
                 _log.info("Keeping %s=%s, with which this run began.", name, value)
                 config.update_from_flattened_dict({name: value})
+        if not config.data.stored_side and stored["data.stored_side"]:
+            _log.info("Keeping the size of images with which this run began.")
+            config.data.stored_side = stored["data.stored_side"]
 
     def check_continues(self, config: ConfigDict, data_digest: str | None = None) -> None:
         """Refuses to resume as a different experiment."""

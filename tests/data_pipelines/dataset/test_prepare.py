@@ -116,6 +116,13 @@ def test_boxes_stay_in_the_upright_originals_pixels(tmp_path):
     assert image.getpixel((20, 12)) == pytest.approx((255, 0, 0), abs=10)
 
 
+@pytest.mark.parametrize(("drawn", "size"), [((), (48, 32)), (((30, 30), (72, 72)), (72, 48))])
+def test_images_can_be_stored_at_the_largest_size_that_the_model_sees(data, drawn, size):
+    config = config_for(data, stored_side=0, sides=(48, 48))
+    config.augment.sides = drawn
+    assert prepare(config).split("test").image(0).size == size
+
+
 def test_a_zip_gives_the_same_data_and_is_never_unpacked(data, tmp_path):
     files = {f"SK-VG.v1/{name}": content for name, content in FILES.items()}
     archive = write_zip(tmp_path / "data.zip", files | {"SK-VG.v1/../../stray.txt": b"stray"})

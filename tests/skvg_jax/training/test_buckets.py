@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import socket
 import sys
 import tarfile
 
@@ -12,19 +11,15 @@ import pytest
 from gcp_storage_emulator.exceptions import NotFound
 from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
+from gcp_storage_emulator.storage import Storage
 
 from data_pipelines.common.json_files import json_items
 from data_pipelines.dataset.cache import source_of
 from skvg_jax.config import load_config
-from tests.commands import DATA, finish, run, start
+from tests.commands import DATA, finish, free_port, run, start
 from tests.runs import arguments, logged, reference_run, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("buckets")]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 def download_with_generation(request, response, storage, download=objects.download):
@@ -59,7 +54,13 @@ def files(monkeypatch):
     server.stop()
 
 
-def test_two_hosts_train_from_a_bucket_into_it_and_resume_after_a_kill(files, tmp_path):
+def test_two_hosts_train_from_a_bucket_into_it_and_resume_after_a_kill(
+    files, tmp_path, monkeypatch
+):
+    downloaded, get = [], Storage.get_file
+    monkeypatch.setattr(
+        Storage, "get_file", lambda *a, **k: downloaded.append(a[2]) or get(*a, **k)
+    )
     scenes = source_of(load_config("tests/tiny.py").data).location
     files.put(shutil.make_archive(tmp_path / "scenes", "zip", scenes), "pod/scenes.zip")
     command = arguments("kevili", "gs://pod/run", data__cache="gs://pod/cache", fsdp=2)
@@ -75,8 +76,8 @@ def test_two_hosts_train_from_a_bucket_into_it_and_resume_after_a_kill(files, tm
     wait_until(lambda: files.exists("pod/run/checkpoints/2/commit_success.txt"), hosts[0])
     for host in hosts:
         host.kill()
-    assert "Storing images" not in finish(hosts[1])[1]
-    assert files.glob("pod/cache/datasets/*/complete")
+        finish(host)
+    assert any(name.startswith("cache/datasets/") for name in downloaded)
     assert list((tmp_path / "disk 1").glob("datasets/*/complete"))
 
     alone = start(*command[:-1], "--data", "gs://pod/scenes.zip")  # without fsdp

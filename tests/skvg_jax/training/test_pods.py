@@ -14,7 +14,7 @@ from skvg_jax.config import load_config
 from skvg_jax.experiments.train_and_test import plan_experiment
 from skvg_jax.inference.runs import Run
 from skvg_jax.training.dry_run import dry_run
-from tests.commands import finish, refusal, run, start
+from tests.commands import finish, free_port, refusal, run, start
 from tests.runs import arguments, best_boxes, logged, reference_run, saved_steps, wait_until
 
 MODELS = ["kevili", "levilm"]
@@ -117,8 +117,7 @@ def test_far_too_many_devices_are_refused():
 
 @pytest.mark.parametrize("process", [0, 1])
 def test_a_process_whose_peers_never_come_says_so(process):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     flags = "--coordinator", address, "--num_processes", 2, "--process_id", process, "--wait", 1
     message = refusal("skvg_jax.evaluate", "--config", "cast", *flags)
     assert f"Waited 1 s for all 2 processes to join at {address}" in message
