@@ -1,5 +1,6 @@
 """From the network's logits to a `Reading`."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,10 +43,7 @@ def decode(
     """`mentions` has at least one of the query's."""
     stretches = [*mentions, *clues]
     in_query = [passage.parts[stretch.first] == QUERY for stretch in stretches]
-    phrases = [
-        Phrase(passage.text(stretch), None if asked else passage.characters(stretch))
-        for stretch, asked in zip(stretches, in_query, strict=True)
-    ]
+    phrases = [_phrase(passage, stretch) for stretch in stretches]
 
     def character(cluster: Cluster) -> Character:
         told = [slot for slot in cluster if not in_query[slot]]
@@ -95,6 +93,14 @@ def decode(
         if not thing.is_person and (holders := chosen(out.anchor[cluster[0]], cluster[0])):
             statements.append(Statement(phrases[cluster[0]], {"held": 1.0}, {thing: 1.0}, holders))
     return Reading(passage.texts[QUERY], tuple(cast), tuple(statements), tuple(targets), count)
+
+
+def _phrase(passage: Passage, stretch: Stretch) -> Phrase:
+    text, span = passage.text(stretch), passage.characters(stretch)
+    if passage.parts[stretch.first] == QUERY:
+        return Phrase(text, None)
+    clause = re.split(r"[,.;:!?()\n]", passage.texts[STORY][: span[0]])[-1]
+    return Phrase(text, span, ("", "", *clause.split())[-2:])
 
 
 def _heads(asked: Cluster, out: Judgements, count: str) -> list[Cluster]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +16,7 @@ from data_pipelines.records.analysis import Span
 class Phrase:
     text: str
     span: Span | None  # in the story; None for words of the query
+    before: tuple[str, ...] = field(default=(), compare=False)  # the last words before it
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +47,17 @@ class Character:
 
     @property
     def name(self) -> Phrase:
-        """The mention with the most capitals, which is the fullest name if there is one."""
-        return max(self.nouns or self.mentions, key=lambda m: sum(map(str.istitle, m.text.split())))
+        """The mention with the most capitals, which is the fullest name if there is one.
+
+        In a text with none, a name is the one that comes longest after "the", "my" or "Tom's".
+        """
+
+        def rank(mention: Phrase) -> tuple[int, int]:
+            capitals = sum(map(str.istitle, mention.text.split()))
+            bare = takewhile(lambda word: not _DETERMINERS.fullmatch(word), mention.before[::-1])
+            return capitals, len(list(bare)) if self.is_person and not capitals else 0
+
+        return max(self.nouns or self.mentions, key=rank)
 
 
 @dataclass(frozen=True)
@@ -88,3 +99,4 @@ _PRONOUNS = re.compile(
     r"i|me|mine|us|(my|our|you|your|him|her|it|them|their)(s|self|selves)?|we|he|his|she|they"
     r"|who|whom|whose|which|what|that|this|ones?|someone"
 )
+_DETERMINERS = re.compile(r"the|an?|my|y?our|his|her|their|this|that|one|other|\w+['’]s", re.I)
