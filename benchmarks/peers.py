@@ -1,6 +1,8 @@
 """The PyTorch side: KeViLI from transformers' and torch's own layers, and Grounding DINO Tiny."""
 
+import ctypes
 import os
+import sys
 from pathlib import Path
 from typing import Any, cast
 
@@ -151,7 +153,14 @@ def program(work: Work, setting: str) -> Program:
         return torch.profiler.profile(on_trace_ready=write)
 
     peak = torch.cuda.max_memory_allocated if device == "cuda" else lambda: None
-    return Program(call, Tensor.cpu, peak, profiler, torch.cuda.empty_cache)
+    return Program(call, Tensor.cpu, peak, profiler, _free_memory)
+
+
+def _free_memory() -> None:
+    """Or an idle peer would hold gigabytes that the next side needs."""
+    torch.cuda.empty_cache()
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _loader(work: Work, device: str) -> DataLoader:
@@ -163,6 +172,7 @@ def _loader(work: Work, device: str) -> DataLoader:
         collate_fn=_tensors,
         pin_memory=device == "cuda",
         multiprocessing_context="fork",
+        persistent_workers=True,
     )
 
 

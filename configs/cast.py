@@ -2,7 +2,7 @@
 
     python -m skvg_jax.evaluate --config configs/cast.py --data DIR
 
-It runs on a CPU, at about a second a photo.
+It runs on a CPU, at a few seconds a photo.
 """
 
 from ml_collections import ConfigDict

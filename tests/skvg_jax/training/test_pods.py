@@ -3,7 +3,6 @@
 import re
 import shutil
 import signal
-import socket
 from unittest import mock
 
 import numpy as np
@@ -23,9 +22,7 @@ pytestmark = pytest.mark.slow
 
 
 def start_two(*command):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        cluster = ["--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--num_processes", 2]
+    cluster = ["--coordinator", f"127.0.0.1:{free_port()}", "--num_processes", 2]
     return [start(*command, *cluster, "--process_id", number, devices=2) for number in (0, 1)]
 
 
