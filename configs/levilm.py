@@ -66,6 +66,11 @@ def get_config(variant: str = "") -> ConfigDict:
     config.optimizer.update(bias_rate=2.0, decay_biases=False, clip_norm=1.0)
     config.optimizer.update(warmup_steps=2000, drops=(0.67, 0.89))
 
+    if chosen["start"] == "backbones":
+        # A random tower scrambles both backbones' features, and its logits start faint.
+        config.model.from_scratch = True
+        slow = ("^glip/bert/", 0.1), ("offset", 0.05), ("fpn|dyconv", 0.5)
+        config.optimizer.rates = (*slow, ("heads/(box|log_|bias|level)", 10.0), ("", 1.0))
     if chosen["regime"] == "lp":
         config.optimizer.rates = (("^glip/heads/(?!level_gains)", 1.0), ("", 0.0))
         config.model.swin.drop_path = config.model.drop_block = config.model.bert.dropout = 0.0

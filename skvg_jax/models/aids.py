@@ -1,4 +1,4 @@
-"""Teaching aids for small models with no pretrained weights. They are not the paper's.
+"""Teaching aids for models, or parts, with no pretrained weights. They are not the paper's.
 
 From random weights, tying a name to the colour beside it needs several layers to change together,
 and no one of them has a gradient until the others do. These weights start with the parts in place.

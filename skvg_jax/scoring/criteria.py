@@ -59,7 +59,8 @@ class Result(NamedTuple):
 def label_of(config: ConfigDict) -> tuple[Label, Sequence[str]]:
     """A config's first cells in the table, and the criteria that apply to it."""
     text = "+".join(config.data.text.upper())
-    aided = config.model.get("from_scratch") and config.label.method in ("KeViLI", "LeViLM")
+    shipped = "KeViLI", "LeViLM", "LeViLM from Swin and BERT"
+    aided = config.model.get("from_scratch") and config.label.method in shipped
     method = f"{config.label.method} with aids" if aided else config.label.method
     method = method or config.model.get("name", "")
     return Label(method, config.label.training, text), config.label.criteria
