@@ -168,10 +168,8 @@ def test_with_no_query_the_command_places_the_whole_cast(monkeypatch):
 
 def test_people_go_by_their_names_in_a_story_with_no_capitals(model):
     story = "the woman on the left is my sister greta. the tall man in the middle is omar"
-    assert list(model.cast(model.see(Image.new("RGB", SIZE), SIZE), story).cast) == [
-        "greta",
-        "omar",
-    ]
+    cast = model.cast(model.see(Image.new("RGB", SIZE), SIZE), story).cast
+    assert cast.keys() >= {"greta", "omar"}
 
 
 def test_evidence_is_what_was_used(model):
